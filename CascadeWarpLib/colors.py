@@ -1,0 +1,85 @@
+"""How each output volume is displayed, with the Jacobian's colour table and legend."""
+
+import numpy as np
+import slicer
+
+from CascadeWarpLib.i18n import tr as _
+from CascadeWarpLib.nodes import nodesOfClass
+
+JACOBIAN_WINDOW = (-0.25, 2.0)  # reaches below 0, so that the legend shows the colour of folding
+_FOLDING_RGB = (1.0, 0.95, 0.0)
+# Blue against red, which stay apart in every common colour blindness. Reciprocal ratios are equally strong.
+_RGB_AT_RATIO = {
+    1 / 2: (0.02, 0.12, 0.55),
+    1 / 1.4: (0.05, 0.35, 0.90),
+    1 / 1.15: (0.35, 0.65, 0.98),
+    1: (0.80, 0.80, 0.80),
+    1.15: (0.98, 0.58, 0.35),
+    1.4: (0.90, 0.22, 0.08),
+    2: (0.50, 0.00, 0.05),
+}
+_TABLE_ATTRIBUTE = "CascadeWarp.JacobianColors"
+
+
+def displayWarped(warped: slicer.vtkMRMLScalarVolumeNode, moving: slicer.vtkMRMLScalarVolumeNode) -> None:
+    """As the moving volume is displayed."""
+    source = moving.GetDisplayNode()
+    if source is None or moving.IsA("vtkMRMLVectorVolumeNode"):
+        _addDisplay(warped, *warped.GetImageData().GetScalarRange())
+        return
+    display = _addDisplay(warped, source.GetWindowLevelMin(), source.GetWindowLevelMax())
+    display.SetAndObserveColorNodeID(source.GetColorNodeID())
+    display.SetInvertDisplayScalarRange(source.GetInvertDisplayScalarRange())
+
+
+def displaySubtraction(subtraction: slicer.vtkMRMLScalarVolumeNode) -> None:
+    """No difference is mid grey."""
+    values = slicer.util.arrayFromVolume(subtraction).ravel()
+    sample = np.abs(values[np.random.default_rng(0).integers(values.size, size=100_000)])
+    differences = sample[sample > 0]
+    limit = float(np.percentile(differences, 99)) if differences.size else 1.0
+    _addDisplay(subtraction, -limit, limit)
+
+
+def displayJacobian(jacobian: slicer.vtkMRMLScalarVolumeNode, dimension: int) -> None:
+    display = _addDisplay(jacobian, *JACOBIAN_WINDOW)
+    display.SetAndObserveColorNodeID(_jacobianColors(jacobian.GetScene()).GetID())
+
+    legend = slicer.vtkSlicerColorLogic.AddDefaultColorLegendDisplayNode(display)
+    legend.SetTitleText(_("Area,\nmoving / fixed") if dimension == 2 else _("Volume,\nmoving / fixed"))
+    legend.SetNumberOfLabels(10)
+    legend.SetLabelFormat("%.2f")
+    legend.SetPosition(0.99, 0.5)
+    legend.SetSize(0.1, 0.7)
+    for text in (legend.GetTitleTextProperty(), legend.GetLabelTextProperty()):
+        text.SetFontSize(14 if dimension == 2 else 12)
+        text.ShadowOn()
+
+
+def _addDisplay(
+    volume: slicer.vtkMRMLScalarVolumeNode, black: float, white: float
+) -> slicer.vtkMRMLScalarVolumeDisplayNode:
+    display = slicer.vtkMRMLScalarVolumeDisplayNode()
+    display.AutoWindowLevelOff()  # before it meets the voxels, whose histogram is slow to compute
+    display.SetWindowLevelMinMax(black, white)
+    volume.GetScene().AddNode(display)
+    display.SetDefaultColorMap()
+    volume.SetAndObserveDisplayNodeID(display.GetID())
+    return display
+
+
+def _jacobianColors(scene: slicer.vtkMRMLScene) -> slicer.vtkMRMLColorTableNode:
+    for table in nodesOfClass("vtkMRMLColorTableNode", scene):
+        if table.GetAttribute(_TABLE_ATTRIBUTE):
+            return table
+    table = slicer.vtkMRMLColorTableNode()
+    table.SetName(_("Jacobian colors"))
+    table.SetAttribute(_TABLE_ATTRIBUTE, "true")
+    table.SetTypeToUser()
+    table.HideFromEditorsOff()  # hidden nodes are not saved with the scene
+    table.SetNumberOfColors(256)
+    for index, ratio in enumerate(np.linspace(*JACOBIAN_WINDOW, table.GetNumberOfColors())):
+        rgb = [np.interp(ratio, list(_RGB_AT_RATIO), channel) for channel in zip(*_RGB_AT_RATIO.values())]
+        name, color = (f"{ratio:.3f}", rgb) if ratio > 0 else ("folding", _FOLDING_RGB)
+        table.SetColor(index, name, *color, 1.0)
+    return scene.AddNode(table)

@@ -1,0 +1,46 @@
+"""Getting PyTorch, the one package that the engine needs and Slicer does not bundle."""
+
+import importlib
+import importlib.util
+
+import slicer
+from slicer.i18n import tr as _
+
+from cascadewarp import InputError
+
+_TORCH_REQUIREMENT = ">=2.2"
+
+
+def ensureTorch() -> None:
+    """Installs a missing PyTorch through the PyTorch extension, after asking. An installed one is not imported."""
+    if _hasTorch():
+        return
+    question = _(
+        "CascadeWarp needs PyTorch. Download and install it now?\n\n"
+        "This happens once, takes some minutes and needs up to several gigabytes of disk space."
+    )
+    if not slicer.app.testingEnabled() and slicer.util.confirmOkCancelDisplay(question):
+        _installTorch()
+    if not _hasTorch():
+        raise InputError(
+            _(
+                "PyTorch is not installed; install the PyTorch extension in the Extensions Manager, "
+                "restart Slicer and click Register again."
+            )
+        )
+
+
+def _hasTorch() -> bool:
+    importlib.invalidate_caches()
+    spec = importlib.util.find_spec("torch")
+    return spec is not None and spec.origin is not None  # an uninstallation can leave a bare folder
+
+
+def _installTorch() -> None:
+    if hasattr(slicer.modules, "pytorchutils"):
+        from PyTorchUtils import PyTorchUtilsLogic
+
+        with slicer.util.WaitCursor():
+            PyTorchUtilsLogic().installTorch(torchVersionRequirement=_TORCH_REQUIREMENT)
+    elif hasattr(slicer.app, "extensionsManagerModel"):
+        slicer.app.extensionsManagerModel().installExtensionFromServer("PyTorch")  # asks, then restarts Slicer

@@ -1,0 +1,143 @@
+"""The modules' self-test, which clicks the real buttons. It needs no download."""
+
+import os
+import signal
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import slicer
+from slicer.ScriptedLoadableModule import ScriptedLoadableModuleTest
+
+from CascadeWarpLib import images
+from CascadeWarpLib.logic import sharedWorker
+from CascadeWarpLib.parameters import Quality
+from CascadeWarpLib.registration import MODULE_FOR_DIMENSION
+from CascadeWarpLib.results import Result
+
+_TIMEOUT_SECONDS = 300
+
+
+class RegistrationTest(ScriptedLoadableModuleTest):
+    dimension: int
+
+    def setUp(self) -> None:
+        slicer.mrmlScene.Clear()
+        self.fixed, self.moving = addPhantoms(self.dimension)
+        slicer.util.selectModule("Data")
+        slicer.util.selectModule(MODULE_FOR_DIMENSION[self.dimension])
+        self.widget = slicer.util.getModuleWidget(MODULE_FOR_DIMENSION[self.dimension])
+        self.ui = self.widget.ui
+
+    def tearDown(self) -> None:
+        self.ui.cancelButton.click()
+
+    def test_oneClickShowsAResultThatSurvivesSaving(self) -> None:
+        self.assertEqual((self.ui.fixed.currentNode(), self.ui.moving.currentNode()), (self.fixed, self.moving))
+        self.ui.quality.currentIndex = list(Quality).index(Quality.FAST)
+        self.ui.smoothness.value = 0.7
+        result = self._register()
+        self.assertIn("Registered", self.ui.verdictLabel.text)
+        self.assertLess(_difference(result.warped, self.fixed), 0.8 * _difference(self.moving, self.fixed))
+
+        layers = slicer.app.layoutManager().sliceWidget("Red").mrmlSliceCompositeNode()
+        self.assertEqual(layers.GetBackgroundVolumeID(), self.fixed.GetID())
+        self.assertEqual(layers.GetForegroundVolumeID(), result.jacobian.GetID())
+        for button, volume in ((self.ui.subtractionButton, result.subtraction), (self.ui.blendButton, result.warped)):
+            button.click()
+            self.assertEqual(layers.GetForegroundVolumeID(), volume.GetID())
+        self.ui.opacity.value = 20
+        self.assertAlmostEqual(layers.GetForegroundOpacity(), 0.2)
+
+        self.ui.fixedMask.setCurrentNode(slicer.mrmlScene.AddNewNodeByClass("vtkMRMLSegmentationNode", "lungs"))
+        self.ui.weights.currentPath = "mine.npz"
+        self._saveCloseAndReload()
+        self.assertEqual(self.ui.fixedMask.currentNode().GetName(), "lungs")
+        self.assertEqual(self.ui.moving.currentNode().GetName(), "moving")
+        self.assertEqual((self.ui.smoothness.value, self.ui.weights.currentPath), (0.7, "mine.npz"))
+        self.assertEqual(self.widget.parameters.quality, Quality.FAST)
+        self.assertTrue(self.ui.blendButton.checked)
+        result = self.widget.result
+        unregistered = _difference(result.moving, result.warped)
+        result.moving.SetAndObserveTransformNodeID(result.transform.GetID())
+        self.assertLess(_difference(result.moving, result.warped), 0.1 * unregistered)
+
+    def test_interruptionsLoseNothing(self) -> None:
+        self.ui.quality.currentIndex = list(Quality).index(Quality.BEST)
+        self._startRun()
+        self.assertIn(self.widget.registration.device, self.ui.stageLabel.text)
+        start = time.monotonic()
+        self.ui.cancelButton.click()
+        self.assertLess(time.monotonic() - start, 1)
+        self.assertFalse(sharedWorker().busy)
+
+        self._startRun()
+        os.kill(sharedWorker().processId or self.fail("No worker is running."), signal.SIGTERM)
+        self._waitUntil(lambda: self.ui.registerButton.enabled)
+        self.assertIn("ended unexpectedly", self.ui.messageLabel.text)
+        self.assertEqual(slicer.mrmlScene.GetNumberOfNodesByClass("vtkMRMLTransformNode"), 0)
+
+        self._startRun()
+        self.setUp()  # closes the scene
+        self.ui.affineOnly.click()
+        self.ui.quality.currentIndex = list(Quality).index(Quality.FAST)
+        self.assertTrue(self._register().transform.IsLinear())
+
+    def test_theOtherKindOfImageLeadsToTheOtherModule(self) -> None:
+        (otherDimension,) = set(MODULE_FOR_DIMENSION) - {self.dimension}
+        fixed, moving = addPhantoms(otherDimension)
+        self.ui.fixed.setCurrentNode(moving)
+        self.ui.moving.setCurrentNode(fixed)
+        self.ui.swapButton.click()
+        self.assertFalse(self.ui.registerButton.enabled)
+        self.assertTrue(self.ui.otherModuleButton.visible)
+        self.ui.otherModuleButton.click()
+        self.assertEqual(slicer.util.selectedModule(), MODULE_FOR_DIMENSION[otherDimension])
+        other = slicer.util.getModuleWidget(MODULE_FOR_DIMENSION[otherDimension]).ui
+        self.assertEqual((other.fixed.currentNode(), other.moving.currentNode()), (fixed, moving))
+
+    def _register(self) -> Result:
+        self.ui.registerButton.click()
+        self._waitUntil(lambda: self.ui.registerButton.enabled)
+        self.assertIsNotNone(self.widget.result, self.ui.messageLabel.text)
+        return self.widget.result
+
+    def _startRun(self) -> None:
+        self.ui.registerButton.click()
+        self._waitUntil(lambda: self.widget.registration is None or self.widget.registration.device)
+        self.assertIsNotNone(self.widget.registration, self.ui.messageLabel.text)
+
+    def _waitUntil(self, condition: Callable[[], object]) -> None:
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
+        while not condition():
+            self.assertLess(time.monotonic(), deadline)
+            slicer.app.processEvents()
+
+    def _saveCloseAndReload(self) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            path = str(Path(folder) / "scene.mrb")
+            self.assertTrue(slicer.util.saveScene(path))
+            slicer.mrmlScene.Clear()
+            self.assertIsNone(self.widget.result)
+            self.assertEqual(self.ui.smoothness.value, 0.5)
+            slicer.util.loadScene(path)
+
+
+def addPhantoms(dimension: int) -> list[slicer.vtkMRMLScalarVolumeNode]:
+    import SimpleITK as sitk
+    import sitkUtils
+    from cascadewarp.examples import phantom_pair
+
+    return [
+        sitkUtils.PushVolumeToSlicer(sitk.JoinSeries(image) if dimension == 2 else image, name=name)
+        for image, name in zip(phantom_pair(dimension), ("fixed", "moving"))
+    ]
+
+
+def _difference(volume: slicer.vtkMRMLScalarVolumeNode, reference: slicer.vtkMRMLScalarVolumeNode) -> float:
+    """Mean absolute difference on screen in the middle of `reference`, which has no parent."""
+    shown = images.resample(volume, images.worldGrid(reference)).astype(float)
+    middle = tuple(slice(size // 6, size - size // 6) for size in shown.shape)
+    return float(np.abs(shown - slicer.util.arrayFromVolume(reference))[middle].mean())

@@ -1,0 +1,63 @@
+"""Showing a result in the slice views: the fixed image behind, one of the outputs in front."""
+
+import enum
+
+import numpy as np
+import slicer
+
+from CascadeWarpLib import colors, frames, images
+from CascadeWarpLib.nodes import nodesOfClass
+from CascadeWarpLib.results import Result
+
+
+class View(enum.Enum):
+    """The value names the volume of a `Result` that is in front."""
+
+    JACOBIAN = "jacobian"
+    SUBTRACTION = "subtraction"
+    BLEND = "warped"
+
+    def volume(self, result: Result) -> slicer.vtkMRMLScalarVolumeNode | None:
+        return getattr(result, self.value)
+
+
+_OPACITY = {View.JACOBIAN: 0.45, View.SUBTRACTION: 1.0, View.BLEND: 0.5}
+_SLICE_TO_PICTURE = np.diag([1.0, -1.0, -1.0, 1.0])  # a slice view's y points up
+
+
+def firstView(result: Result) -> View:
+    """A failed alignment is plain to see in the blend, while its Jacobian would look like a finding."""
+    return View.BLEND if result.failed else View.JACOBIAN
+
+
+def show(result: Result, view: View) -> None:
+    """Sets the layers, and leaves position and zoom alone."""
+    if view is View.JACOBIAN and result.jacobian is not None:
+        result.jacobian.GetDisplayNode().SetWindowLevelMinMax(*colors.JACOBIAN_WINDOW)  # the mouse may have moved it
+    for layers in nodesOfClass("vtkMRMLSliceCompositeNode", result.transform.GetScene()):
+        with slicer.util.NodeModify(layers):
+            layers.SetBackgroundVolumeID(_idOf(result.fixed))
+            layers.SetForegroundVolumeID(_idOf(view.volume(result)))
+            layers.SetForegroundOpacity(_OPACITY[view])
+            layers.SetCompositing(layers.Alpha)
+
+
+def shownView(result: Result, layers: slicer.vtkMRMLSliceCompositeNode) -> View | None:
+    inFront = layers.GetForegroundVolumeID()
+    return next((view for view in View if inFront and _idOf(view.volume(result)) == inFront), None)
+
+
+def setOpacity(scene: slicer.vtkMRMLScene, opacity: float) -> None:
+    for layers in nodesOfClass("vtkMRMLSliceCompositeNode", scene):
+        layers.SetForegroundOpacity(opacity)
+
+
+def faceImage(sliceNode: slicer.vtkMRMLSliceNode, volume: slicer.vtkMRMLVolumeNode) -> None:
+    """Puts the view in the plane of a single slice, the way up that it was registered."""
+    sliceToWorld = frames.engineToWorld(images.worldGrid(volume)) @ _SLICE_TO_PICTURE
+    sliceNode.GetSliceToRAS().DeepCopy(sliceToWorld.ravel())
+    sliceNode.UpdateMatrices()
+
+
+def _idOf(node: slicer.vtkMRMLNode | None) -> str | None:
+    return None if node is None else node.GetID()

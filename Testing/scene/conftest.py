@@ -1,0 +1,16 @@
+import pytest
+from scenes import newScene
+
+from CascadeWarpLib.client import Worker
+
+
+@pytest.fixture
+def scene():
+    return newScene()
+
+
+@pytest.fixture(scope="session")
+def worker():
+    worker = Worker()
+    yield worker
+    worker.stop()

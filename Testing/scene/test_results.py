@@ -1,0 +1,206 @@
+"""A known ITK transform, brought into the scene, must do there what it does in SimpleITK."""
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+import slicer
+import vtk
+from scenes import AS_PNG, addVolume, bend, matrix, mismatch, putUnder, saveAndReload, voxels, waves
+
+from cascadewarp.worker import take_image, transform_arrays
+from CascadeWarpLib import frames, images, summary, transforms, views
+from CascadeWarpLib.results import Result, addResult
+
+REPORT = {"verdict": "ok", "warnings": ['a; b: "c" <d> 5%'], "task": "general", "device": "cpu", "seconds": 1.0}
+
+
+def centre(image):
+    return np.array(image.TransformContinuousIndexToPhysicalPoint([size / 2 for size in image.GetSize()]))
+
+
+def knownTransform(fixed, moving, affineOnly):
+    dimension = fixed.GetDimension()
+    affine = sitk.AffineTransform(dimension)
+    affine.SetCenter(centre(fixed))
+    affine.Rotate(0, 1, 0.1)
+    affine.Scale(0.8)
+    affine.SetTranslation(centre(moving) - centre(fixed) + 2)
+    if affineOnly:
+        return affine
+    steps = np.indices([24] * dimension)
+    field = sitk.GetImageFromArray(np.stack([2.5 * np.sin(steps[a] / 3 + a) for a in range(dimension)], -1), True)
+    field.SetSpacing([6, 7, 8][:dimension])
+    field.SetDirection(matrix((0, 0, 25), (1, -1, 1))[:dimension, :dimension].ravel())
+    field.SetOrigin(centre(fixed) - centre(field))
+    return sitk.CompositeTransform([affine, sitk.DisplacementFieldTransform(field)])
+
+
+def addKnownResult(fixed, moving, affineOnly=False, report=REPORT):
+    grids = [images.worldGrid(volume) for volume in (fixed, moving)]
+    fixedImage, movingImage = (
+        take_image(frames.toEngine("image", images.readVoxels(volume, grid), grid), "image")
+        for volume, grid in zip((fixed, moving), grids)
+    )
+    known = knownTransform(fixedImage, movingImage, affineOnly)
+    warped = sitk.GetArrayFromImage(sitk.Resample(movingImage, fixedImage, known))
+    node = transforms.createTransformNode(transform_arrays(known), *grids, transforms.worldToLocal(moving))
+    outputs = {"warped": warped, "jacobian": np.ones_like(warped), "subtraction": warped - 3}
+    return addResult(node, outputs, report, fixed, moving, grids[0])
+
+
+def addPair(scene, slices=1, fixedToRas=AS_PNG, movingToRas=AS_PNG):
+    fixed = addVolume(scene, waves((slices, 40, 50)), fixedToRas, "current")
+    return fixed, addVolume(scene, waves((slices + 10 * (slices > 1), 70, 60)), movingToRas, "prior")
+
+
+GEOMETRIES = {
+    "pictures": {"movingToRas": matrix((0, 0, 180), (1.2, 1.2, 1), (5, 9, 30))},
+    "different planes": {"fixedToRas": matrix((80, 5, 10), (1, -1, 2), (9, 80, 7)), "movingToRas": matrix((0, 95, 0))},
+    "oblique volumes": {"slices": 20, "fixedToRas": matrix((20, 30, 9), (1, -0.8, 1.5), (900, 5, 5))},
+}
+
+
+@pytest.mark.parametrize("affineOnly", [False, True])
+@pytest.mark.parametrize("geometry", GEOMETRIES)
+def test_the_transform_reproduces_the_warped_volume_and_survives_reloading(scene, tmp_path, geometry, affineOnly):
+    result = addKnownResult(*addPair(scene, **GEOMETRIES[geometry]), affineOnly)
+    assert bool(result.transform.IsLinear()) == affineOnly
+    result.moving.SetAndObserveTransformNodeID(result.transform.GetID())
+    assert mismatch(result.moving, result.warped) < 1e-5
+
+    reloadedScene = saveAndReload(scene, tmp_path)
+    reloaded = Result(reloadedScene.GetFirstNodeByName("Transform prior to current"))
+    assert mismatch(reloaded.moving, reloaded.warped) < 2e-3  # Slicer interpolates a loaded field cubically
+    assert reloaded.report == REPORT
+    assert reloaded.transform.GetNodeReference("spatialRegistrationFixed").GetName() == "current"
+    assert reloaded.transform.GetNodeReference("spatialRegistrationMoving").GetName() == "prior"
+
+
+@pytest.mark.parametrize("geometry", GEOMETRIES)
+def test_the_inverted_transform_carries_the_warped_volume_back(scene, geometry):
+    result = addKnownResult(*addPair(scene, **GEOMETRIES[geometry]))
+    result.transform.Inverse()
+    result.warped.SetAndObserveTransformNodeID(result.transform.GetID())
+    assert mismatch(result.warped, result.moving, overlap=0.1, average=np.nanmedian) < 2e-3
+
+
+# Slicer hardens on the volume's own axes, which makes a staircase of a picture that has turned out of its plane.
+@pytest.mark.parametrize("geometry", ["pictures", "oblique volumes"])
+def test_the_transform_hardens(scene, geometry):
+    result = addKnownResult(*addPair(scene, **GEOMETRIES[geometry]))
+    result.moving.SetAndObserveTransformNodeID(result.transform.GetID())
+    assert result.moving.HardenTransform()
+    assert result.moving.GetParentTransformNode() is None
+    assert images.dimensionOf(result.moving) == images.dimensionOf(result.fixed)
+    assert mismatch(result.moving, result.warped, average=np.nanmedian) < 5e-3  # the borders are padded
+
+
+@pytest.mark.parametrize("slices", [1, 20])
+@pytest.mark.parametrize("parent", [lambda: matrix((0, 0, 20), shift=(9, 5, 4)), lambda: bend((9, 5, 4))])
+def test_the_transform_takes_the_place_of_the_moving_volumes_parent(scene, tmp_path, slices, parent):
+    fixed, moving = addPair(scene, slices)
+    putUnder(fixed, matrix((0, 0, -15), shift=(0, 30, 8)))
+    oldParent = putUnder(moving, parent())
+    result = addKnownResult(fixed, moving)
+    assert moving.GetParentTransformNode() is oldParent
+    oldParent.Inverse()  # later edits of the parent must not reach the result
+    moving.SetAndObserveTransformNodeID(result.transform.GetID())
+    assert mismatch(moving, result.warped) < 3e-3
+    reloadedScene = saveAndReload(scene, tmp_path)
+    reloaded = Result(reloadedScene.GetFirstNodeByName(result.transform.GetName()))
+    assert mismatch(reloaded.moving, reloaded.warped) < 3e-3
+
+
+def test_outputs_say_their_direction_and_sit_in_the_fixed_images_study(scene):
+    fixed, moving = addPair(scene)
+    hierarchy = scene.GetSubjectHierarchyNode()
+    study = hierarchy.CreateStudyItem(hierarchy.CreateSubjectItem(hierarchy.GetSceneItemID(), "patient"), "study")
+    hierarchy.CreateItem(study, fixed)
+    outputs = addKnownResult(fixed, moving).outputs
+    assert [node.GetName() for node in outputs] == [
+        "Transform prior to current",
+        "prior warped to current",
+        "Jacobian prior to current",
+        "current minus warped prior",
+    ]
+    assert {hierarchy.GetItemParent(hierarchy.GetItemByDataNode(node)) for node in outputs} == {study}
+
+
+def test_registering_again_replaces_the_result_and_leaks_no_node(scene):
+    pair = addPair(scene)
+    name, count = addKnownResult(*pair).warped.GetName(), scene.GetNumberOfNodes()
+    for _ in range(3):
+        assert addKnownResult(*pair).warped.GetName() == name
+    assert scene.GetNumberOfNodes() == count
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda result: result.warped.SetName("mine"),
+        lambda result: result.moving.SetAndObserveTransformNodeID(result.transform.GetID()),
+        lambda result: addKnownResult(result.fixed, result.warped),
+    ],
+)
+def test_a_result_that_the_user_renamed_or_uses_is_kept(scene, use):
+    pair = addPair(scene)
+    first = addKnownResult(*pair)
+    use(first)
+    second = addKnownResult(*pair)
+    assert len(first.outputs) == 4
+    assert first.transform.GetScene() is scene
+    assert first.transform.GetName() != second.transform.GetName()
+
+
+def test_a_failed_result_is_marked_and_replaces_no_good_one(scene):
+    pair = addPair(scene)
+    good, failed = addKnownResult(*pair), addKnownResult(*pair, report=REPORT | {"verdict": "failed"})
+    assert good.transform.GetScene() is scene
+    assert all(node.GetName().startswith("FAILED") for node in failed.outputs)
+    assert views.firstView(failed) is views.View.BLEND
+    text = summary.describeReport(failed.report)
+    assert "Registered" not in text
+    assert "&lt;d&gt;" in text
+
+
+def displayedRgb(jacobian, values):
+    display = jacobian.GetDisplayNode()
+    source = vtk.vtkTrivialProducer()
+    source.SetOutput(images.imageDataFromArray(np.array([[values]], np.float32)))
+    display.SetInputImageDataConnection(source.GetOutputPort())
+    producer = display.GetOutputImageDataConnection().GetProducer()
+    producer.Update()
+    return np.array([producer.GetOutput().GetPointData().GetScalars().GetTuple(i)[:3] for i in range(len(values))])
+
+
+def test_the_jacobian_diverges_from_one_and_folding_has_its_own_colour_also_after_reloading(scene, tmp_path):
+    result = addKnownResult(*addPair(scene))
+    reloadedScene = saveAndReload(scene, tmp_path)
+    for jacobian in (result.jacobian, reloadedScene.GetFirstNodeByName(result.jacobian.GetName())):
+        negative, zero, tiny, smaller, same, larger, huge = displayedRgb(jacobian, [-3, 0, 0.1, 0.8, 1, 1.25, 9])
+        assert np.ptp(same) < 10
+        assert all(blue > red + 100 for red, _, blue in (tiny, smaller))
+        assert all(red > blue + 100 for red, _, blue in (larger, huge))
+        assert np.array_equal(negative, zero)
+        assert min(zero[:2]) > 200 > zero[2]
+        assert "moving / fixed" in slicer.vtkSlicerColorLogic.GetColorLegendDisplayNode(jacobian).GetTitleText()
+
+
+def test_each_view_puts_its_volume_over_the_fixed_one(scene):
+    layers = scene.AddNewNodeByClass("vtkMRMLSliceCompositeNode")
+    result = addKnownResult(*addPair(scene))
+    for view, volume in zip(views.View, (result.jacobian, result.subtraction, result.warped)):
+        views.show(result, view)
+        assert layers.GetBackgroundVolumeID() == result.fixed.GetID()
+        assert layers.GetForegroundVolumeID() == volume.GetID()
+        assert views.shownView(result, layers) is view
+    window = result.subtraction.GetDisplayNode()
+    assert window.GetLevel() == 0
+    assert window.GetWindow() / 2 == pytest.approx(np.percentile(np.abs(voxels(result.subtraction)), 99), rel=0.05)
+
+
+def test_the_view_faces_a_picture_in_any_plane(scene):
+    sliceNode = scene.AddNewNodeByClass("vtkMRMLSliceNode")
+    views.faceImage(sliceNode, addVolume(scene, waves((6, 1, 8)), matrix(shift=(0, 12, 0))))
+    coronal = [[-1, 0, 0, 0], [0, 0, 1, 12], [0, 1, 0, 0], [0, 0, 0, 1]]
+    assert np.allclose(slicer.util.arrayFromVTKMatrix(sliceNode.GetSliceToRAS()), coronal)
