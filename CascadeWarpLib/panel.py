@@ -50,7 +50,7 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self._pollTimer = qt.QTimer(panel)
         self._pollTimer.timeout.connect(self._onPoll)
         self._suggestTimer = qt.QTimer(panel)  # a volume enters the scene before its voxels do
-        self._suggestTimer.singleShot = True
+        self._suggestTimer.setSingleShot(True)
         self._suggestTimer.timeout.connect(self._suggestInputs)
 
         ui.registerButton.connect("clicked()", self._onRegister)
@@ -124,7 +124,7 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         if self.parent.isEntered:
             unused = [
                 node
-                for node in self.ui.fixed.nodes()
+                for node in map(self.ui.fixed.nodeFromIndex, range(self.ui.fixed.nodeCount()))
                 if dimensionOf(node) == self.logic.dimension
                 and not isOutput(node)
                 and node not in (self.parameters.fixed, self.parameters.moving)
