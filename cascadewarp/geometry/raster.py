@@ -39,6 +39,9 @@ class Raster:
     def resized(self, shape: Sequence[int]) -> "Raster":
         return self.with_values(resize(self.values, shape))
 
+    def no_finer_than(self, spacing_mm: float) -> "Raster":
+        return self.resized([min(sizes) for sizes in zip(self.shape, self.shape_at(spacing_mm))])
+
     def shape_at(self, spacing_mm: float, multiple: int = 1) -> tuple[int, ...]:
         """The shape that comes nearest to `spacing_mm` with sides that `multiple` divides."""
         smallest = max(multiple, 4)

@@ -59,8 +59,7 @@ class BUB(nn.Module):
         for layer in [*self.down.modules(), *self.merge.modules()]:
             if isinstance(layer, nn.Conv2d):  # nothing normalises these, so they must preserve the variance
                 nn.init.kaiming_normal_(layer.weight)
-        # A kernel of 4 on a border of 3 turns 64 cells into the 67 control points around them (eq. 8).
-        self.head = near_zero(nn.Conv2d(rising[-1], 2, 4))
+        self.head = near_zero(nn.Conv2d(rising[-1], 2, 4, padding=2))  # from 64 cells to their 65 corners
 
     def forward(self, images: Tensor, smoothness: Tensor) -> Tensor:
         """Control point offsets in cube units, ``(batch, 2, 67, 67)``; `smoothness` is one number in [0, 1] a pair."""
@@ -73,5 +72,5 @@ class BUB(nn.Module):
                 features = module(features, smoothness)
             for enlarge, merge in zip(self.enlarge, self.merge):
                 features = merge(torch.cat([enlarge(features), levels.pop()], 1))
-            offsets_cells = self.head(functional.pad(features, [3] * 4, mode="replicate"))
-        return offsets_cells.float().contiguous() * (2 / CONTROL_CELLS)
+            offsets_cells = self.head(features)
+        return functional.pad(offsets_cells.float().contiguous(), [1] * 4, mode="replicate") * (2 / CONTROL_CELLS)

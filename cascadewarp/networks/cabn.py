@@ -27,6 +27,10 @@ class CABNArchitecture:
 
 
 class CABN(nn.Module):
+    conditional = True  # on the smoothness
+    aligns = True  # needs no affine start
+    size_multiple = 32
+
     def __init__(self, architecture: CABNArchitecture) -> None:
         super().__init__()
         self.architecture = architecture

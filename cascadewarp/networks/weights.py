@@ -14,12 +14,14 @@ from torch import nn
 from cascadewarp.errors import InputError
 from cascadewarp.geometry.arrays import to_array, to_tensor
 from cascadewarp.networks.cabn import CABN, CABNArchitecture
+from cascadewarp.networks.pcnet import PCNet, PCNetArchitecture
 from cascadewarp.networks.segmenter import Segmenter, SegmenterArchitecture
+from cascadewarp.tasks import Task
 
 FORMAT_VERSION = 1
-SHIPPED = Path(__file__).parent.parent / "weights"
 NETWORKS: dict[str, tuple[type[nn.Module], type]] = {
     "cabn": (CABN, CABNArchitecture),
+    "pcnet": (PCNet, PCNetArchitecture),
     "segmenter": (Segmenter, SegmenterArchitecture),
 }
 
@@ -28,6 +30,11 @@ NETWORKS: dict[str, tuple[type[nn.Module], type]] = {
 class Weights:
     task: str
     networks: dict[str, Any]  # by their names in NETWORKS
+
+    @property
+    def registration_network(self) -> Any:
+        """CABN, PCNet or None."""
+        return self.networks.get("cabn") or self.networks.get("pcnet")
 
 
 def build_network(name: str, architecture: dict[str, Any]) -> Any:
@@ -48,11 +55,18 @@ def save_weights(weights: Weights, path: Path) -> None:
         np.savez_compressed(file, header=json.dumps(header), **arrays)
 
 
-def load_weights(path: Path, device: torch.device) -> Weights:
+def shipped_weights(task_name: str) -> Path:
+    return Path(__file__).parent.parent / "weights" / f"{task_name}.npz"
+
+
+def load_weights(path: Path, task: Task | None, device: torch.device) -> Weights:
     """The networks in `path`, ready to evaluate. They are cached and shared, so copy one before training it."""
     if not path.is_file():
         raise InputError(f"The weights file {path} does not exist; check its path.")
-    return _load(path.resolve(), path.stat().st_mtime_ns, device)
+    weights = _load(path.resolve(), path.stat().st_mtime_ns, device)
+    if task and weights.task != task.name:
+        raise InputError(f"The weights in {path} are for {weights.task}, not {task.name}; pick others, or that task.")
+    return weights
 
 
 @lru_cache(maxsize=4)

@@ -1,0 +1,3 @@
+from cascadewarp.cli.app import main
+
+main()

@@ -1,0 +1,51 @@
+"""Finding the lungs in CT by their air."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from scipy import ndimage
+
+from cascadewarp.anatomy.organs import sizes_of
+from cascadewarp.geometry.arrays import to_array, to_tensor
+from cascadewarp.geometry.filters import blur
+from cascadewarp.geometry.raster import Raster
+from cascadewarp.scan import Scan
+from cascadewarp.tasks import Task
+
+_LUNG_BELOW_HU = -400
+_SOFT_TISSUE_HU = 30
+_SPACING_MM = 4
+_MARGIN_MM = 16
+_SMALLEST_LUNG_ML = 150
+
+
+def find_lungs(volume: Raster, air_below: float) -> Raster | None:
+    """1 in the large bodies of air that tissue surrounds, with their vessels; None if there are none."""
+    coarse = volume.resized(volume.shape_at(_SPACING_MM))
+    air = to_array(coarse.values)[0, 0] < air_below
+    # Room air reaches a corner of its axial slice; a lung does not, even where the field of view cuts it.
+    in_slice = np.zeros((3, 3, 3), bool)
+    in_slice[1] = ndimage.generate_binary_structure(2, 1)
+    pockets, _ = ndimage.label(air, in_slice)
+    parts, _ = ndimage.label(air & ~np.isin(pockets, pockets[:, [0, 0, -1, -1], [0, -1, 0, -1]]))
+    volumes_ml = np.bincount(parts.ravel())[1:] * np.prod(coarse.extent_mm / coarse.shape) / 1000
+    kept = np.flatnonzero(volumes_ml >= max(_SMALLEST_LUNG_ML, volumes_ml.max(initial=0) / 6)) + 1
+    if not kept.size:
+        return None
+    lungs = to_tensor(np.isin(parts, kept))[None, None]
+    closed = blur((blur(lungs, 1) > 0.2).float(), 1) > 0.8
+    return coarse.with_values(torch.maximum(lungs, closed))
+
+
+def with_lungs(scan: Scan, task: Task) -> Scan:
+    """Cropped to the lungs, with only them to steer: ribs slide past the lung, so they must not pull on it."""
+    air, soft_tissue = np.interp([_LUNG_BELOW_HU, _SOFT_TISSUE_HU], task.ct_window_hu, [0, 1]).tolist()
+    lungs = find_lungs(scan.intensity, air) if scan.is_ct else None
+    if lungs is None:
+        return scan
+    intensity = scan.intensity.cropped(scan.intensity.box_around(lungs.values > 0, _MARGIN_MM))
+    lungs = lungs.sampled_on(intensity.resized(intensity.shape_at(_SPACING_MM)))
+    near = lungs.with_values((4 * blur(lungs.values, 1)).clamp(max=1))
+    flattened = torch.lerp(intensity.values.new_tensor(soft_tissue), intensity.values.clamp(max=soft_tissue), near.resized(intensity.shape).values)
+    return replace(scan, intensity=intensity.with_values(flattened), anatomy=lungs, organ_sizes=sizes_of(lungs))

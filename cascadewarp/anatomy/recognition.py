@@ -1,0 +1,88 @@
+"""Choosing the task from the images, and preparing them for it."""
+
+from dataclasses import dataclass, replace
+
+import SimpleITK as sitk
+import torch
+
+from cascadewarp.anatomy.lungs import with_lungs
+from cascadewarp.anatomy.organs import as_positive_film, with_organs
+from cascadewarp.errors import InputError
+from cascadewarp.images.intensity import is_ct
+from cascadewarp.images.preparation import prepare
+from cascadewarp.networks.weights import Weights, load_weights, shipped_weights
+from cascadewarp.options import Options
+from cascadewarp.scan import Scan, ScanPair
+from cascadewarp.tasks import TASKS, Task
+
+# By how many of two volumes are CT. The first task whose anatomy is found wins.
+_CANDIDATES = (
+    ("brain-mr", "abdomen-ct-mr", "general"),
+    ("abdomen-ct-mr", "general"),
+    ("lung-ct", "abdomen-ct-mr", "general"),
+)
+
+
+@dataclass(frozen=True)
+class Recognised:
+    task: Task
+    weights: Weights
+    pair: ScanPair
+    unfit: tuple[str, ...]  # of "fixed" and "moving", those that lack the task's anatomy
+
+
+def recognise(fixed: sitk.Image, moving: sitk.Image, options: Options, device: torch.device) -> Recognised:
+    ct_count = is_ct(fixed) + is_ct(moving)
+    *guesses, last = _candidates(fixed.GetDimension(), ct_count, options, device)
+    for task in guesses:
+        found = _examine(fixed, moving, task, options, device, guessing=True)
+        # Segmenters know few MR contrasts, so there one image is proof enough.
+        if found and len(found.unfit) < (1 if ct_count == 2 else 2):
+            return found
+    found = _examine(fixed, moving, last, options, device, guessing=False)
+    assert found is not None
+    return found
+
+
+def _candidates(dimension: int, ct_count: int, options: Options, device: torch.device) -> list[Task]:
+    names: tuple[str, ...] = ("chest-xray",) if dimension == 2 else _CANDIDATES[ct_count]
+    if options.task != "auto":
+        names = (options.task,)
+    elif options.weights and dimension == 3:
+        names = tuple(name for name in [load_weights(options.weights, None, device).task] if TASKS[name].dimension == 3) or names
+    if TASKS[names[0]].dimension != dimension:
+        raise InputError(f"The task {names[0]} is not for {dimension}D images; choose the task auto.")
+    return [TASKS[name] for name in names]
+
+
+def _examine(
+    fixed: sitk.Image, moving: sitk.Image, task: Task, options: Options, device: torch.device, guessing: bool
+) -> Recognised | None:
+    plain = {side: prepare(image, task, f"{side} image").to(device) for side, image in [("fixed", fixed), ("moving", moving)]}
+    narrowest_mm, widest_mm = task.width_range_mm
+    if guessing and not all(narrowest_mm < scan.intensity.extent_mm[-1] < widest_mm for scan in plain.values()):
+        return None
+    weights = load_weights(options.weights or shipped_weights(task.name), task, device)
+    scans = {side: _with_anatomy(scan, task, weights, options.inverts(side)) for side, scan in plain.items()}
+    unfit = tuple(side for side, scan in scans.items() if not _shows_anatomy(scan, task))
+    if unfit and task.dimension == 3:
+        scans = plain
+    a, b = scans.values()
+    same_contrast = True if task.dimension == 2 else None if not (a.is_ct or b.is_ct) else a.is_ct == b.is_ct
+    return Recognised(task, weights, ScanPair(a, b, same_contrast), unfit)
+
+
+def _with_anatomy(scan: Scan, task: Task, weights: Weights, invert: bool | None) -> Scan:
+    segmenter = weights.networks.get("segmenter")
+    if task.lungs_only:
+        return with_lungs(scan, task)
+    if segmenter is None:
+        return scan
+    if task.dimension == 2:
+        return as_positive_film(scan, segmenter, task, invert)
+    return with_organs(scan, segmenter, task)
+
+
+def _shows_anatomy(scan: Scan, task: Task) -> bool:
+    sizes = scan.organ_sizes or (0,) * len(task.least_organ_sizes)
+    return all(size >= least for size, least in zip(sizes, task.least_organ_sizes))

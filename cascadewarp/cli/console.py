@@ -1,0 +1,45 @@
+"""What the command line shows: progress, messages and exit statuses."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+REFUSED = 2
+FAILED = 1
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[float, str], None]]:
+    """Yields a function that takes the fraction done and a description. Only a terminal shows the bar."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+    console = Console(stderr=True)
+    columns = BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("Starting", total=1)
+        yield lambda fraction, description: bar.update(task, completed=fraction, description=description)
+
+
+def warn(sentence: str) -> None:
+    print(sentence, file=sys.stderr)
+
+
+@contextmanager
+def one_sentence_errors() -> Iterator[None]:
+    from cascadewarp.errors import InputError
+
+    try:
+        import SimpleITK as sitk
+
+        sitk.ProcessObject.SetGlobalWarningDisplay(False)
+        yield
+    except InputError as error:
+        warn(f"Error: {error}")
+        sys.exit(REFUSED)
+    except KeyboardInterrupt:
+        warn("Interrupted.")
+        sys.exit(FAILED)
+    except (ArithmeticError, MemoryError, OSError, RuntimeError) as error:
+        warn(f"Error: {' '.join(str(error).split()) or 'out of memory'}")
+        sys.exit(FAILED)

@@ -1,0 +1,114 @@
+"""The prepare stage: any image becomes an upright, cropped scan of bounded size with intensities in [0, 1]."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import SimpleITK as sitk
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from cascadewarp.errors import InputError
+from cascadewarp.geometry.arrays import to_array
+from cascadewarp.geometry.filters import blur
+from cascadewarp.geometry.raster import Raster
+from cascadewarp.images.conversion import to_raster
+from cascadewarp.images.intensity import is_ct
+from cascadewarp.scan import Scan
+from cascadewarp.tasks import Task
+
+MAX_WORKING_VOXELS = 12_000_000
+_FLAT_BORDER = 0.02  # of the intensity range
+
+
+def prepare(image: sitk.Image, task: Task, role: str) -> Scan:
+    raster = to_raster(image)
+    if "float" in image.GetPixelIDTypeAsString():
+        raster = raster.with_values(_fill_gaps(raster.values))
+    window_hu = task.ct_window_hu if is_ct(image) else None
+    if window_hu:
+        raster.values.clamp_(*window_hu)  # first, or padding of -3024 would bleed inwards
+    if raster.values.amin() == raster.values.amax():
+        raise InputError(f"The {role} is blank (one value everywhere); pick an image that shows anatomy.")
+    if task.nominal_side_mm:
+        raster = _without_flat_border(raster).upright()
+        frame = np.diag([task.nominal_side_mm / 2] * raster.dimension + [1])
+        working = Raster(_shrunk(raster.values, round(task.nominal_side_mm / task.finest_spacing_mm)), frame)
+        working = working.resized(working.shape_at(task.finest_spacing_mm))
+    else:
+        raster = working = raster.resized(_bounded_shape(raster, task.finest_spacing_mm)).upright()
+    low, high = window_hu or _intensity_range(working.values)
+    intensity = working.with_values(((working.values - low) / (high - low)).clamp_(0, 1))
+    if not task.nominal_side_mm:
+        intensity = _without_empty_space(intensity)
+    return Scan(intensity, raster.cube_to_lps_mm @ np.linalg.inv(working.cube_to_lps_mm), is_ct=bool(window_hu))
+
+
+def place_overlay(overlay: sitk.Image, scan: Scan) -> Raster:
+    """A mask or label map, at its own resolution, in the working frame of `scan`."""
+    raster = to_raster(overlay)
+    return Raster(raster.values.to(scan.intensity.values.device), np.linalg.solve(scan.working_to_lps_mm, raster.cube_to_lps_mm))
+
+
+def with_mask(scan: Scan, mask: sitk.Image | None, role: str) -> Scan:
+    if mask is None:
+        return scan
+    region = place_overlay(mask != 0, scan).sampled_on(scan.intensity)
+    if not region.values.any():
+        raise InputError(f"The {role} is empty or lies outside the anatomy in its image; pick another, or none.")
+    return replace(scan, mask=region)
+
+
+def _bounded_shape(raster: Raster, spacing_mm: float) -> list[int]:
+    """Never finer than the original: later stages resample along each axis only as far as they need."""
+    shape = np.minimum(raster.shape, raster.shape_at(spacing_mm))
+    while math.prod(shape.tolist()) > MAX_WORKING_VOXELS:
+        spacing_mm *= 1.05
+        shape = np.minimum(raster.shape, raster.shape_at(spacing_mm))
+    return shape.tolist()
+
+
+def _shrunk(picture: Tensor, side: int) -> Tensor:
+    """Block means take most of the way to `side` at a cost that grows only with the pixel count."""
+    blocks = [max(b for b in range(1, max(1, size // side) + 1) if size % b == 0) for size in picture.shape[2:]]
+    return functional.avg_pool2d(picture, blocks) if max(blocks) > 1 else picture
+
+
+def _fill_gaps(values: Tensor) -> Tensor:
+    """NaN and infinity take the mean of their neighbours, or the lowest value where there are none."""
+    if values.sum().isfinite():
+        return values
+    known = values.isfinite()
+    if not known.any():
+        return torch.zeros_like(values)
+    lowest = values[known].min()
+    above = torch.where(known, values - lowest, 0)
+    return torch.where(known, values, lowest + blur(above, 0.7) / blur(known.float(), 0.7).clamp(min=1e-3))
+
+
+def _without_flat_border(raster: Raster) -> Raster:
+    """Drop the black or white frame that screenshots and collimators leave round a film."""
+    for _ in range(2):  # once the sides are gone, a frame of another shade may show at the top
+        picture, box = raster.values[0, 0], []
+        for axis, size in enumerate(raster.shape):
+            lines = picture.movedim(axis, 0)[:, :: max(1, raster.shape[1 - axis] // 256)]
+            spread = lines.amax(1) - lines.amin(1)
+            varied = np.flatnonzero(to_array(spread) > _FLAT_BORDER * float(spread.max()))
+            box.append(slice(int(varied[0]), int(varied[-1]) + 1) if len(varied) > size // 8 else slice(0, size))
+        raster = raster.cropped(box)
+    return raster
+
+
+def _without_empty_space(volume: Raster) -> Raster:
+    tissue = volume.resized(volume.shape_at(4)).values > 0.12
+    return volume.cropped(volume.box_around(tissue, margin_mm=6)) if tissue.any() else volume
+
+
+def _intensity_range(values: Tensor) -> tuple[float, float]:
+    """Percentiles, so that markers and hot voxels do not set the scale, nor an empty background the top."""
+    flat = to_array(values).ravel()
+    sparse = flat[:: flat.size // 30_000 | 1]
+    low = float(np.percentile(sparse, 0.5))
+    tissue = sparse[sparse > max(low, sparse.mean() / 2 + low / 2)]
+    return (low, float(np.percentile(tissue, 99.5))) if tissue.size else (float(flat.min()), float(flat.max()))

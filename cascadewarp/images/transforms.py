@@ -1,0 +1,47 @@
+"""From a mapping between cubes to the one ITK transform that the user gets."""
+
+import math
+
+import numpy as np
+import SimpleITK as sitk
+
+from cascadewarp.geometry.arrays import to_array, to_tensor
+from cascadewarp.geometry.fields import apply_affine, voxel_size
+from cascadewarp.geometry.jacobian import unfold
+from cascadewarp.geometry.mapping import Mapping
+from cascadewarp.geometry.raster import Raster
+from cascadewarp.images.conversion import cube_to_lps_mm, to_image
+from cascadewarp.scan import ScanPair
+
+_MARGIN_CELLS = 2
+_MAX_CELLS = 4_000_000
+
+
+def affine_lps_mm(mapping: Mapping, pair: ScanPair) -> np.ndarray:
+    return pair.moving.cube_to_lps_mm @ to_array(mapping.affine[0]) @ np.linalg.inv(pair.fixed.cube_to_lps_mm)
+
+
+def covering_field(mapping: Mapping, pair: ScanPair, fixed: sitk.Image) -> Raster | None:
+    """The displacement, free of folds, continued over all of `fixed`: where an ITK field ends, it jumps to zero."""
+    if mapping.displacement is None:
+        return None
+    field = Raster(mapping.displacement, pair.fixed.cube_to_lps_mm)
+    image_to_field = np.linalg.solve(field.cube_to_lps_mm, cube_to_lps_mm(fixed))[:-1]
+    centre, reach = image_to_field[::-1, -1], np.abs(image_to_field[::-1, :-1]).sum(1)
+    coarsening = max(1, (math.prod(reach * field.shape) / _MAX_CELLS) ** (1 / field.dimension))
+    field = field.resized([math.ceil(size / coarsening) for size in field.shape])
+    low, high = ((centre + sign * reach + 1) / 2 * field.shape for sign in (-1, 1))
+    box = [slice(round(a) - _MARGIN_CELLS, round(b) + _MARGIN_CELLS) for a, b in zip(low, high)]
+    cells = field.with_values(field.values / voxel_size(field.shape, field.values.device)).cropped(box)
+    return cells.with_values(unfold(cells.values * voxel_size(cells.shape, cells.values.device)).cpu())
+
+
+def to_transform(affine_mm: np.ndarray, field: Raster | None) -> sitk.Transform:
+    """Fixed points to moving points: first by `field`, then by the affine."""
+    affine = sitk.AffineTransform(affine_mm[:-1, :-1].ravel().tolist(), affine_mm[:-1, -1].tolist())
+    if field is None:
+        return affine
+    vectors_to_mm = to_tensor(field.cube_to_lps_mm)[None]
+    vectors_to_mm[:, :-1, -1] = 0
+    vectors_mm = field.with_values(apply_affine(vectors_to_mm, field.values).double())
+    return sitk.CompositeTransform([affine, sitk.DisplacementFieldTransform(to_image(vectors_mm))])

@@ -1,0 +1,22 @@
+"""Running a registration network on a pair of scans."""
+
+import torch
+from torch import Tensor, nn
+
+from cascadewarp.geometry.fields import sample
+from cascadewarp.geometry.mapping import Mapping
+from cascadewarp.scan import Scan, ScanPair
+from cascadewarp.tasks import Task
+
+
+def predict(network: nn.Module, pair: ScanPair, task: Task, start: Tensor, smoothness: float) -> list[Mapping]:
+    """The mapping after each stage of `network`, which sees the moving scan through the affine `start`."""
+    shape = pair.fixed.intensity.shape_at(task.network_spacing_mm, network.size_multiple)
+    fixed = _channels(pair.fixed, shape)
+    moving = _channels(pair.moving, pair.moving.intensity.shape_at(task.network_spacing_mm))
+    stages = network(fixed, sample(moving, Mapping(start).points(shape)), fixed.new_tensor([smoothness]))
+    return [Mapping(start @ stage.affine, stage.displacement) for stage in stages]
+
+
+def _channels(scan: Scan, shape: tuple[int, ...]) -> Tensor:
+    return torch.cat([raster.resized(shape).values for raster in (scan.intensity, scan.anatomy) if raster], 1)

@@ -1,0 +1,115 @@
+"""read -> prepare -> align -> network -> refine -> one transform."""
+
+import os
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import SimpleITK as sitk
+import torch
+
+from cascadewarp import __version__
+from cascadewarp.anatomy.recognition import recognise
+from cascadewarp.devices import choose_device, describe_device
+from cascadewarp.errors import InputError
+from cascadewarp.images.preparation import with_mask
+from cascadewarp.images.reading import ImageSource, read_image, read_overlay
+from cascadewarp.images.transforms import affine_lps_mm, covering_field, to_transform
+from cascadewarp.options import DeviceName, Options, Polarity, Quality, TaskName
+from cascadewarp.quality.assessment import assess
+from cascadewarp.result import Result
+from cascadewarp.stages import Progress, find_mapping
+
+
+@torch.no_grad()
+def register(
+    fixed: ImageSource,
+    moving: ImageSource,
+    *,
+    task: TaskName = "auto",
+    quality: Quality = "standard",
+    device: DeviceName = "auto",
+    affine_only: bool = False,
+    smoothness: float = 0.5,
+    polarity: Polarity = "auto",
+    fixed_mask: ImageSource | None = None,
+    moving_mask: ImageSource | None = None,
+    weights: str | os.PathLike[str] | None = None,
+    progress: Progress | None = None,
+) -> Result:
+    """Register two radiographs or two volumes. Neither is changed.
+
+    Args:
+        fixed: The reference image, on whose grid the results lie: a file, a DICOM folder or a SimpleITK image.
+        moving: The image to warp onto it.
+        task: "auto" picks one from the images.
+        quality: "fast" is alignment and networks alone; "standard" and "best" refine the pair further.
+        device: "auto" takes the first of CUDA, MPS and the CPU that works.
+        affine_only: Leave out the deformation.
+        smoothness: From 0 (flexible) to 1 (stiff).
+        polarity: Which radiographs are negatives; "auto" judges by the pixels.
+        fixed_mask: Where it is not 0, the fixed image steers alignment and refinement. It may be on any grid.
+        moving_mask: The same for the moving image.
+        weights: A file made by ``cascadewarp train``, in place of the shipped one.
+        progress: Called with the fraction done and the stage. An exception raised in it ends the run.
+
+    Raises:
+        InputError: An input is refused; the message says why and what to do.
+    """
+    options = Options(task, quality, device, affine_only, smoothness, polarity, Path(weights) if weights else None)
+    progress = progress or (lambda fraction, stage: None)
+    progress(0, "Reading")
+    fixed_image, moving_image = read_image(fixed, "fixed image"), read_image(moving, "moving image")
+    dimension = fixed_image.GetDimension()
+    if moving_image.GetDimension() != dimension:
+        raise InputError(
+            f"The fixed image is {dimension}D and the moving image is {moving_image.GetDimension()}D; "
+            "pick two radiographs or two volumes."
+        )
+    masks = [
+        None if mask is None else read_overlay(mask, image, f"{side} mask")
+        for side, mask, image in [("fixed", fixed_mask, fixed_image), ("moving", moving_mask, moving_image)]
+    ]
+    result = _register_images(fixed_image, moving_image, masks, options, progress)
+    sources = (fixed, moving, fixed_mask, moving_mask)
+    progress(1, "Done")
+    return replace(result, input_paths=tuple(Path(s).resolve() for s in sources if isinstance(s, str | os.PathLike)))
+
+
+def _register_images(
+    fixed: sitk.Image, moving: sitk.Image, masks: list[sitk.Image | None], options: Options, progress: Progress
+) -> Result:
+    began = time.perf_counter()
+    device = choose_device(options.device, fixed.GetDimension())
+    progress(0.05, "Finding the anatomy")
+    found = recognise(fixed, moving, options, device)
+    pair = replace(
+        found.pair,
+        fixed=with_mask(found.pair.fixed, masks[0], "fixed mask"),
+        moving=with_mask(found.pair.moving, masks[1], "moving mask"),
+    )
+    pair, start, mapping = find_mapping(pair, found.task, found.weights, options, progress)
+    progress(0.95, "Making the transform")
+    affine_mm, field = affine_lps_mm(mapping, pair), covering_field(mapping, pair, fixed)
+    transform = to_transform(affine_mm, field)
+    seconds = time.perf_counter() - began
+
+    assessment = assess(replace(found, pair=pair), mapping, affine_mm, options)
+    report = {
+        "format_version": 1,
+        "cascadewarp": __version__,
+        "verdict": assessment.verdict,
+        "warnings": assessment.warnings,
+        "task": found.task.name,
+        "seconds": round(seconds, 4),
+        "device": describe_device(device),
+        "start": start,
+        "quality": options.quality,
+        "affine_only": options.affine_only,
+        "smoothness": options.smoothness,
+        "weights": options.weights.name if options.weights else "shipped",
+        "calibrated": found.task.nominal_side_mm is None,
+        "negatives": [side for side in ("fixed", "moving") if getattr(pair, side).inverted],
+        **assessment.figures,
+    }
+    return Result(fixed, moving, transform, report, affine_mm, field)

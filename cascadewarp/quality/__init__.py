@@ -1,0 +1,1 @@
+"""What a result shows and how far it can be trusted."""

@@ -1,0 +1,115 @@
+"""The align stage: an affine start that owes nothing to a registration network."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cascadewarp.geometry.arrays import to_array, to_tensor
+from cascadewarp.geometry.fields import identity_points, voxel_size
+from cascadewarp.geometry.filters import standardise_locally
+from cascadewarp.geometry.mapping import Mapping
+from cascadewarp.geometry.raster import Raster
+from cascadewarp.refinement.matching import Matcher, Residuals
+from cascadewarp.scan import Scan, ScanPair
+from cascadewarp.similarity.mind import mind_ssc
+from cascadewarp.tasks import Task
+
+_STEPS = 10
+_SETTLED_VOXELS = 0.03
+_LARGEST_STEP_VOXELS = 2.0
+_STRETCH_DAMPING = 0.05
+
+
+def align(pair: ScanPair, task: Task) -> Tensor:
+    """Tries the headers, the centres and the best shift of a full search, and carries on with the one that fits."""
+    fixed, moving = pair.fixed.intensity, pair.moving.intensity
+    by_header = fixed.cube_to_cube(moving)
+    centred = by_header.clone()
+    centred[:, :-1, -1] = 0
+    coarsest, *finer = task.alignment_spacings_mm
+    matcher = Matcher(pair, task, coarsest, task.alignment_anatomy_strength)
+    starts = [centred, _search_shift(pair, centred, coarsest)]
+    if 0 < by_header[0, :-1, -1].abs().max() < 1:
+        starts.append(by_header)
+    rigid = [polish(matcher, start, rigid=True) for start in starts]
+    affine = polish(matcher, max(rigid, key=lambda start: matcher.fit(Mapping(start))))
+    for spacing_mm in finer:
+        affine = polish(Matcher(pair, task, spacing_mm, task.alignment_anatomy_strength), affine)
+    return affine
+
+
+def polish(matcher: Matcher, affine: Tensor, rigid: bool = False) -> Tensor:
+    """Gauss-Newton steps, each a small motion of the fixed cube."""
+    n, half_sides = len(matcher.shape), np.array(matcher.shape[::-1]) / 2
+    rotations, stretches = _motions(half_sides)
+    basis = np.array(rotations if rigid else rotations + stretches).reshape(-1, n * (n + 1))
+    for _ in range(_STEPS):
+        systems = [_normal_equations(term, matcher.shape) for term in matcher.residuals(Mapping(affine))]
+        system = to_array(sum(systems[1:], systems[0])).astype(float)
+        hessian, slope = basis @ system[:, :-1] @ basis.T, basis @ system[:, -1]
+        damping = np.where(np.arange(len(basis)) < len(rotations), 1e-3, _STRETCH_DAMPING) * hessian.diagonal().mean()
+        # Noise inflates the curvature estimate, so plain steps fall short by about half.
+        step_voxels = 2 * (np.linalg.solve(hessian + np.diag(damping + 1e-9), slope) @ basis).reshape(n, n + 1)
+        size_voxels = np.linalg.norm(step_voxels)
+        generator = np.vstack([step_voxels / half_sides[:, None], np.zeros(n + 1)])
+        step = torch.matrix_exp(to_tensor(generator / max(1, size_voxels / _LARGEST_STEP_VOXELS)))
+        affine = affine @ step.to(affine.device)
+        if size_voxels < _SETTLED_VOXELS:
+            break
+    return affine
+
+
+def _motions(half_sides: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """The rigid and the other affine motions, as voxels of displacement per cube coordinate (and 1)."""
+    n = len(half_sides)
+    to_voxels = np.append(half_sides / half_sides.mean(), 1)
+    unit = np.eye(n * (n + 1)).reshape(n, n + 1, n, n + 1) * to_voxels
+    rigid = [unit[i, n] for i in range(n)] + [unit[i, j] - unit[j, i] for i in range(n) for j in range(i)]
+    return rigid, [unit[i, j] + unit[j, i] for i in range(n) for j in range(i + 1)]
+
+
+def _normal_equations(term: Residuals, shape: Sequence[int]) -> Tensor:
+    """JᵀWJ with JᵀWr as a last column, for the entries of an affine displacement in voxels of `shape`."""
+    own_shape, device = term.weight.shape[2:], term.weight.device
+    slopes = (term.slopes * (voxel_size(shape, device) / voxel_size(own_shape, device))[:, None])[0].flatten(2)
+    weighted = slopes * term.weight.flatten()
+    structure = sum(a[:, None] * b for a, b in zip(weighted, slopes))
+    force = (weighted * term.lacking[0].flatten(1)[:, None]).sum(0)
+    points = identity_points(own_shape, device)[0].flatten(1)
+    points = torch.cat([points, torch.ones_like(points[:1])])
+    n, moments = len(shape), (points[:, None] * points).flatten(0, 1)
+    hessian = (structure.flatten(0, 1) @ moments.T).view(n, n, n + 1, n + 1).transpose(1, 2).reshape(n * (n + 1), -1)
+    return torch.cat([hessian, (force @ points.T).view(-1, 1)], 1) / points.shape[1]
+
+
+def _search_shift(pair: ScanPair, centred: Tensor, spacing_mm: float) -> Tensor:
+    """`centred`, moved by the shift at which coarse features correlate most, found for all shifts at once by FFT."""
+    fixed = pair.fixed.intensity.resized(pair.fixed.intensity.shape_at(spacing_mm))
+    margins = [(size + 1) // 2 for size in pair.moving.intensity.shape_at(spacing_mm)]
+    canvas = fixed.cropped([slice(-margin, size + margin) for size, margin in zip(fixed.shape, margins)])
+    pattern = _features(pair.fixed, pair, spacing_mm).sampled_on(canvas).values
+    moving_to_fixed_mm = fixed.cube_to_lps_mm @ np.linalg.inv(to_array(centred[0]))
+    scene = Raster(_features(pair.moving, pair, spacing_mm).values, moving_to_fixed_mm).sampled_on(canvas).values
+    axes = tuple(range(-fixed.dimension, 0))
+    spectrum = torch.fft.rfftn(scene.cpu(), dim=axes) * torch.fft.rfftn(pattern.cpu(), dim=axes).conj()
+    correlation = torch.fft.irfftn(spectrum.sum((0, 1)), canvas.shape)
+    sizes = np.array(canvas.shape)
+    shift_voxels = (np.unravel_index(int(correlation.argmax()), canvas.shape) + sizes // 2) % sizes - sizes // 2
+    shift = torch.eye(fixed.dimension + 1)
+    shift[:-1, -1] = to_tensor((2 * shift_voxels / fixed.shape)[::-1])
+    return centred @ shift.to(centred.device)
+
+
+def _features(scan: Scan, pair: ScanPair, spacing_mm: float) -> Raster:
+    """Channels with a mean near 0, so that mere overlap earns nothing."""
+    image = scan.intensity.resized(scan.intensity.shape_at(spacing_mm))
+    if pair.same_contrast:
+        features = standardise_locally(image.values, 3, noise=0.05)
+    else:
+        structure = mind_ssc(image.values)
+        features = structure - structure.mean(1, keepdim=True)
+    if pair.fixed.anatomy and pair.moving.anatomy and scan.anatomy:
+        features = torch.cat([features, 2 * scan.anatomy.resized(image.shape).values], 1)
+    return image.with_values(features * scan.mask.resized(image.shape).values if scan.mask else features)

@@ -1,0 +1,104 @@
+"""How well a mapping fits at one resolution, and in closed form which way would improve it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from cascadewarp.geometry.fields import inside, sample
+from cascadewarp.geometry.filters import gradient, resize
+from cascadewarp.geometry.mapping import Mapping
+from cascadewarp.scan import ScanPair
+from cascadewarp.similarity.correlation import LocalNCC, weighted_mean
+from cascadewarp.similarity.mind import mind_ssc
+from cascadewarp.tasks import Task
+
+
+@dataclass(frozen=True)
+class Residuals:
+    """A similarity near the current mapping, as the least squares of ``weight * (lacking - slopes · step)²``."""
+
+    lacking: Tensor  # (1, channel, ...)
+    slopes: Tensor  # (1, channel, dimension, ...), per voxel
+    weight: Tensor  # (1, 1, ...)
+
+
+class Correlation:
+    """Local NCC of the intensities, for two images of one contrast."""
+
+    def __init__(self, fixed: Tensor, moving: Tensor, task: Task) -> None:
+        self.moving, self.shape = moving, fixed.shape[2:]
+        self.ncc = LocalNCC(fixed, task.window_sigma_voxels, task.noise)
+
+    def agreement(self, warped: Tensor, weight: Tensor) -> Tensor:
+        return weighted_mean(self.ncc(warped), weight)
+
+    def residuals(self, warped: Tensor, weight: Tensor) -> Residuals:
+        lacking, confidence = self.ncc.residual(warped)
+        return Residuals(lacking, gradient(warped), confidence.mul_(weight))
+
+
+class Difference:
+    """Squared difference of features that mean the same in both images: MIND-SSC, or organ probabilities."""
+
+    def __init__(self, fixed: Tensor, moving: Tensor, strength: float) -> None:
+        self.fixed, self.moving, self.strength, self.shape = fixed, moving, strength, fixed.shape[2:]
+        self.fixed_slopes = gradient(fixed)  # near a match they equal the warped image's, and they never change
+
+    def agreement(self, warped: Tensor, weight: Tensor) -> Tensor:
+        """Above 0 as far as the features match better than they would at random."""
+        means = [(features * weight).flatten(2).sum(2) / weight.sum().clamp(min=1) for features in (self.fixed, warped)]
+        products = weighted_mean(self.fixed * warped, weight) - (means[0] * means[1]).mean()
+        return self.strength * warped.shape[1] * products
+
+    def residuals(self, warped: Tensor, weight: Tensor) -> Residuals:
+        return Residuals(self.fixed - warped, self.fixed_slopes, self.strength * weight)
+
+
+class Matcher:
+    def __init__(self, pair: ScanPair, task: Task, spacing_mm: float, anatomy_strength: float) -> None:
+        self.pair, self.shape = pair, pair.fixed.intensity.shape_at(spacing_mm)
+        fixed = pair.fixed.intensity.resized(self.shape).values
+        self.terms: list[Correlation | Difference] = []
+        if pair.same_contrast:
+            self.terms.append(Correlation(fixed, pair.moving.intensity.no_finer_than(spacing_mm).values, task))
+        else:
+            moving = pair.moving.intensity.resized(pair.moving.intensity.shape_at(spacing_mm)).values
+            self.terms.append(Difference(mind_ssc(fixed), mind_ssc(moving), task.mind_strength))
+        if anatomy_strength and pair.fixed.anatomy and pair.moving.anatomy:
+            organs = (scan.no_finer_than(spacing_mm).values for scan in (pair.fixed.anatomy, pair.moving.anatomy))
+            self.terms.append(Difference(*organs, anatomy_strength))
+        masks = [pair.fixed.mask and pair.fixed.mask.resized(term.shape).values for term in self.terms]
+        self.regions = [fixed.new_ones(1, 1, *t.shape) if mask is None else mask for t, mask in zip(self.terms, masks)]
+
+    def fit(self, mapping: Mapping) -> float:
+        """Higher is better. What leaves the overlap counts as no match, so that fleeing it does not pay."""
+        views = zip(self._views(mapping), self.regions)
+        return sum(float(t.agreement(warped, weight) * weight.sum() / region.sum()) for (t, warped, weight), region in views)
+
+    def residuals(self, mapping: Mapping) -> list[Residuals]:
+        return [term.residuals(warped, weight) for term, warped, weight in self._views(mapping)]
+
+    def _views(self, mapping: Mapping) -> Iterator[tuple[Correlation | Difference, Tensor, Tensor]]:
+        """Each term, its moving features on the fixed grid, and how much each voxel counts."""
+        coarse = mapping.points([max(4, size // 2) for size in self.shape])
+        counted = inside(coarse)
+        if self.pair.moving.mask:
+            counted *= sample(self.pair.moving.mask.values, coarse)
+        for term, region in zip(self.terms, self.regions):
+            yield term, sample(term.moving, mapping.points(term.shape)), resize(counted, term.shape).mul_(region)
+
+
+def local_correlation(pair: ScanPair, task: Task, mapping: Mapping, spacing_mm: float) -> float:
+    """Mean local NCC where the two scans overlap and the fixed one has contrast."""
+    fixed = pair.fixed.intensity.resized(pair.fixed.intensity.shape_at(spacing_mm))
+    ncc, points = LocalNCC(fixed.values, 2, task.noise), mapping.points(fixed.shape)
+    weight = inside(points) * (1 - task.noise**2 / ncc.fixed_variance)
+    if pair.fixed.mask:
+        weight *= pair.fixed.mask.resized(fixed.shape).values
+    return float(weighted_mean(ncc(sample(pair.moving.intensity.no_finer_than(spacing_mm).values, points)), weight))
+
+
+def share_contrast(pair: ScanPair, task: Task, aligned: Mapping) -> bool:
+    return local_correlation(pair, task, aligned, task.alignment_spacings_mm[-1]) > 0.4

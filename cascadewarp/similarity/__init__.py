@@ -1,0 +1,1 @@
+"""How well two images agree. Training, refinement and reports share these measures."""

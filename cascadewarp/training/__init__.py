@@ -1,0 +1,1 @@
+"""Training the networks on a table of images, as `cascadewarp train` does."""

@@ -1,0 +1,95 @@
+"""Training images, prepared once by the same code that registration uses."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cascadewarp.errors import InputError
+from cascadewarp.geometry.arrays import to_array, to_tensor
+from cascadewarp.geometry.raster import Raster
+from cascadewarp.images.conversion import to_raster
+from cascadewarp.images.preparation import place_overlay, prepare
+from cascadewarp.images.reading import read_image, read_overlay
+from cascadewarp.refinement.alignment import align
+from cascadewarp.scan import Scan, ScanPair
+from cascadewarp.tasks import Task
+from cascadewarp.training.abdomen_phantom import add_body
+
+_BODIES_PER_LABEL_MAP = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """An image with or without labels, or a map of tissues to paint images from."""
+
+    image: Raster | None
+    labels: Raster | None
+    lps_to_working_mm: np.ndarray | None = None
+
+    @property
+    def frame(self) -> Raster:
+        frame = self.image or self.labels
+        assert frame is not None
+        return frame
+
+
+@dataclass(frozen=True)
+class CasePair:
+    fixed: Case
+    moving: Case
+    landmarks_mm: tuple[Tensor, Tensor] | None = None  # from each case's centre along its axes: (1, dimension, count)
+
+    def swapped(self) -> "CasePair":
+        return CasePair(self.moving, self.fixed, self.landmarks_mm and self.landmarks_mm[::-1])
+
+
+def load_cases(image_path: Path | None, labels_path: Path | None, task: Task) -> list[Case]:
+    """Rasters are kept at up to twice the networks' resolution, so that augmentation does not blur them."""
+    spacing_mm = task.network_spacing_mm / 2
+    if image_path is None:
+        assert labels_path is not None
+        labels = to_raster(read_image(labels_path, "label map")).upright()
+        if labels.dimension != 3 or not labels.values.any():
+            raise InputError(f"Only an abdominal label map can stand without an image; add one for {labels_path}.")
+        labels = labels.cropped(labels.box_around(labels.values > 0, margin_mm=35))
+        organs = _labels_on(labels, labels.resized(labels.shape_at(spacing_mm)))
+        return [Case(None, add_body(organs)) for _ in range(_BODIES_PER_LABEL_MAP)]
+    image = read_image(image_path, "training image")
+    if image.GetDimension() != task.dimension:
+        raise InputError(f"The training image {image_path} is not {task.dimension}D; check the config's task.")
+    scan = prepare(image, task, f"training image {image_path}")
+    intensity = scan.intensity.no_finer_than(spacing_mm)
+    overlay = labels_path and place_overlay(read_overlay(labels_path, image, "label map"), scan)
+    return [Case(intensity, overlay and _labels_on(overlay, intensity), np.linalg.inv(scan.working_to_lps_mm))]
+
+
+def pair_up(fixed: Case, moving: Case, landmarks_lps_mm: tuple[np.ndarray, np.ndarray] | None, task: Task) -> CasePair:
+    """PCNet sees images that are already aligned, so volumes are aligned here as they will be in use."""
+    if task.dimension == 3 and fixed.image and moving.image:
+        scans = Scan(fixed.image, np.eye(4)), Scan(moving.image, np.eye(4))
+        affine = to_array(align(ScanPair(*scans, same_contrast=False), task)[0])
+        cube_to_fixed_mm = fixed.image.cube_to_lps_mm @ np.linalg.inv(affine)
+        moving = Case(
+            Raster(moving.image.values, cube_to_fixed_mm).sampled_on(fixed.image),
+            moving.labels and _labels_on(Raster(moving.labels.values.float(), cube_to_fixed_mm), fixed.image),
+            cube_to_fixed_mm @ np.linalg.inv(moving.image.cube_to_lps_mm) @ moving.lps_to_working_mm,
+        )
+    if landmarks_lps_mm is None:
+        return CasePair(fixed, moving)
+    return CasePair(fixed, moving, (_from_centre(landmarks_lps_mm[0], fixed), _from_centre(landmarks_lps_mm[1], moving)))
+
+
+def _labels_on(labels: Raster, grid: Raster) -> Raster:
+    """As bytes, with the 255 of a black and white mask as label 1."""
+    values = labels.sampled_on(grid, "nearest").values
+    return grid.with_values(torch.where(values == 255, 1, values).byte())
+
+
+def _from_centre(points_lps_mm: np.ndarray, case: Case) -> Tensor:
+    assert case.lps_to_working_mm is not None
+    homogeneous = np.vstack([points_lps_mm.T, np.ones(len(points_lps_mm))])
+    cube = np.linalg.solve(case.frame.cube_to_lps_mm, case.lps_to_working_mm @ homogeneous)[:-1]
+    return to_tensor(cube * case.frame.extent_mm[::-1, None] / 2)[None]

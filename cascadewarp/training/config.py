@@ -1,0 +1,91 @@
+"""The TOML file that describes a training run."""
+
+import tomllib
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from cascadewarp.errors import InputError
+from cascadewarp.networks.weights import NETWORKS
+from cascadewarp.tasks import TASKS
+
+
+@dataclass(frozen=True)
+class Pose:
+    """Each is the most that is drawn; a share is the fraction of images that get the change."""
+
+    rotation_deg: float = 10
+    scale: float = 0.15  # as a logarithm
+    shift_mm: float = 20
+    elastic_mm: float = 5
+    elastic_spacing_mm: float = 64
+    mirror_share: float = 0
+
+
+@dataclass(frozen=True)
+class Augmentation(Pose):
+    contrast: float = 1  # strength of the changes in tone curve, shading, sharpness and noise
+    opacity_share: float = 0
+    cut_share: float = 0  # a cut field of view
+    negative_share: float = 0  # segmenter only
+    random_contrast_share: float = 0
+    slice_thickness_mm: float = 0
+
+
+@dataclass(frozen=True)
+class Loss:
+    similarity: float = 1
+    smoothness: float = 1
+    labels: float = 1
+    landmarks: float = 0  # per voxel of error
+    cross_entropy: float = 1  # beside the Dice loss, within `labels`
+    measure: str = "ncc"  # or "nmi"
+    window_sigma_voxels: float = 2
+    inside_labels_only: bool = False
+
+    def __post_init__(self) -> None:
+        if self.measure not in ("ncc", "nmi"):
+            raise ValueError("measure must be ncc or nmi")
+
+
+@dataclass(frozen=True)
+class TrainingConfig:
+    task: str
+    network: str
+    steps: int = 2000
+    batch_size: int = 8
+    learning_rate: float = 2e-3
+    seed: int = 0
+    start_from: str = "shipped"  # or "nothing", or a weights file; it also supplies the networks that are not being trained
+    from_scratch: bool = False  # start the trained network afresh, with `architecture`
+    patch: list[int] = field(default_factory=list)  # voxels, z y x; empty: the whole image
+    classes: list[list[int]] = field(default_factory=lambda: [[1]])  # the label numbers that make up each organ
+    synthetic_share: float = 0  # pairs made of one case and a known deformation
+    any_two_share: float = 0  # pairs made of any two cases
+    validation_share: float = 0.05
+    checkpoint_steps: int = 250
+    architecture: dict[str, Any] = field(default_factory=dict)
+    augmentation: Augmentation = Augmentation()
+    motion: Pose = Pose(5, 0.05, 8, 4)  # of the fixed image against the moving one
+    loss: Loss = Loss()
+
+    def __post_init__(self) -> None:
+        if self.task not in TASKS or self.network not in NETWORKS:
+            raise ValueError(f"task must be one of {', '.join(TASKS)}, and network one of {', '.join(NETWORKS)}")
+        if not all(isinstance(n, int) and n > 0 for n in (self.steps, self.batch_size, self.checkpoint_steps)):
+            raise ValueError("steps, batch_size and checkpoint_steps must be positive whole numbers")
+        if self.architecture and not self.from_scratch:
+            raise ValueError("an architecture needs from_scratch = true")
+
+    def is_checkpoint(self, step: int) -> bool:
+        return step % self.checkpoint_steps == 0 or step == self.steps
+
+
+def read_config(path: Path) -> TrainingConfig:
+    try:
+        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        augmentation, loss = Augmentation(**values.pop("augmentation", {})), Loss(**values.pop("loss", {}))
+        motion = replace(TrainingConfig.motion, **values.pop("motion", {}))
+        return TrainingConfig(**values, augmentation=augmentation, motion=motion, loss=loss)
+    except (OSError, TypeError, ValueError) as error:
+        raise InputError(f"The config {path} cannot be used ({error}); see docs/training.md.") from error

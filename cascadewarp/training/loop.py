@@ -1,0 +1,113 @@
+"""The training loop: schedule, validation, checkpoints, resuming, and several processes under torchrun."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from statistics import fmean
+from typing import Protocol
+
+import torch
+from torch import Tensor, distributed, nn
+
+from cascadewarp.errors import InputError
+from cascadewarp.networks.weights import Weights, save_weights
+from cascadewarp.training.config import TrainingConfig
+from cascadewarp.training.optimiser import make_optimisers
+
+StepReport = Callable[[int, dict[str, float]], None]
+
+
+class Objective(Protocol):
+    def losses(self, progress: float) -> dict[str, Tensor]:
+        """The weighted terms of the loss on a random batch; `progress` runs from 0 to 1 over the training."""
+
+    def validate(self) -> dict[str, float]:
+        """Figures on the cases that are held out."""
+
+
+def fit(objective: Objective, weights: Weights, config: TrainingConfig, folder: Path, report: StepReport) -> None:
+    """Train ``weights.networks[config.network]``, going on from the checkpoint in `folder` if there is one."""
+    network = weights.networks[config.network].train().requires_grad_()
+    optimisers = make_optimisers(network, config.learning_rate)
+    rank = distributed.get_rank() if distributed.is_initialized() else 0
+    recent: dict[str, list[float]] = defaultdict(list)
+    for step in range(_resume(folder / "checkpoint.pt", config, network, optimisers), config.steps):
+        torch.manual_seed(hash((config.seed, rank, step)))  # so that a resumed run sees the same batches
+        losses = objective.losses(step / config.steps)
+        network.zero_grad()
+        torch.stack(list(losses.values())).sum().backward()
+        _average_gradients(network)
+        nn.utils.clip_grad_norm_(network.parameters(), 2.0, error_if_nonfinite=True)
+        for optimiser in optimisers:
+            optimiser.param_groups[0]["lr"] = optimiser.defaults["lr"] * _schedule(step, config.steps)
+            optimiser.step()
+        for name, value in losses.items():
+            recent[name].append(value.item())
+        figures = {name: fmean(values) for name, values in recent.items()}
+        if rank == 0 and config.is_checkpoint(step + 1):
+            network.eval()
+            with torch.no_grad():
+                figures |= objective.validate()
+            network.train()
+            _save(folder, step + 1, config, weights, optimisers, figures)
+            recent.clear()
+        if rank == 0:
+            report(step + 1, figures)
+
+
+def _schedule(step: int, steps: int) -> float:
+    """A short warm-up, a plateau, and a linear fall over the last 60 %."""
+    return min(1.0, (step + 1) / min(50, steps / 10), (steps - step) / (0.6 * steps))
+
+
+def _average_gradients(network: nn.Module) -> None:
+    if not distributed.is_initialized():
+        return
+    gradients = [parameter.grad for parameter in network.parameters() if parameter.grad is not None]
+    total = torch.cat([gradient.flatten() for gradient in gradients]) / distributed.get_world_size()
+    distributed.all_reduce(total)
+    for gradient, mean in zip(gradients, total.split([gradient.numel() for gradient in gradients])):
+        gradient.copy_(mean.view(gradient.shape))
+
+
+def _identity_of(config: TrainingConfig) -> dict[str, object]:
+    """What must stay the same for a run to go on; its length may change."""
+    return {key: value for key, value in asdict(config).items() if key not in ("steps", "checkpoint_steps")}
+
+
+def _resume(path: Path, config: TrainingConfig, network: nn.Module, optimisers: list[torch.optim.Optimizer]) -> int:
+    if not path.exists():
+        return 0
+    checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+    if checkpoint["config"] != _identity_of(config):
+        raise InputError(f"{path.parent} holds a run with another config; pick a new output folder.")
+    network.load_state_dict(checkpoint["network"])
+    for optimiser, state in zip(optimisers, checkpoint["optimisers"]):
+        optimiser.load_state_dict(state)
+    return checkpoint["step"]
+
+
+def _save(
+    folder: Path,
+    step: int,
+    config: TrainingConfig,
+    weights: Weights,
+    optimisers: list[torch.optim.Optimizer],
+    figures: dict[str, float],
+) -> None:
+    checkpoint = {
+        "step": step,
+        "config": _identity_of(config),
+        "network": weights.networks[config.network].state_dict(),
+        "optimisers": [optimiser.state_dict() for optimiser in optimisers],
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    partial = folder / "partial.tmp"  # an interruption must not cost the last good files
+    save_weights(weights, partial)
+    partial.replace(folder / "weights.npz")
+    torch.save(checkpoint, partial)
+    partial.replace(folder / "checkpoint.pt")
+    with (folder / "log.jsonl").open("a") as log:
+        print(json.dumps({"step": step} | {name: round(value, 4) for name, value in figures.items()}), file=log)

@@ -1,0 +1,88 @@
+"""From a table and a config to a trained weights file."""
+
+import copy
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+from torch import distributed
+
+from cascadewarp.devices import choose_device
+from cascadewarp.errors import InputError
+from cascadewarp.networks.weights import Weights, build_network, load_weights, shipped_weights
+from cascadewarp.tasks import TASKS, Task
+from cascadewarp.training.config import TrainingConfig
+from cascadewarp.training.dataset import Dataset, load_datasets
+from cascadewarp.training.loop import Objective, StepReport, fit
+from cascadewarp.training.pairs import PairSource
+from cascadewarp.training.registration import RegistrationObjective
+from cascadewarp.training.segmentation import SegmentationObjective, with_outlines
+
+
+def train(
+    table: Path, config: TrainingConfig, folder: Path, validation: Path | None, device_name: str, report: StepReport
+) -> None:
+    """Write ``weights.npz``, ``checkpoint.pt`` and ``log.jsonl`` to `folder`, or go on with the run that is there."""
+    task = TASKS[config.task]
+    if (folder / "weights.npz").exists() and not (folder / "checkpoint.pt").exists():
+        raise InputError(f"{folder} holds weights but no checkpoint to go on from; pick a new output folder.")
+    with _process_group(choose_device(device_name, task.dimension)) as device:
+        torch.manual_seed(config.seed)
+        weights = _starting_weights(config, task, device)
+        data, held_out = load_datasets(table, validation, task, config.validation_share)
+        fit(_objective(weights, config, task, data, held_out, device), weights, config, folder, report)
+
+
+@contextmanager
+def _process_group(device: torch.device) -> Iterator[torch.device]:
+    """Under torchrun, join the other processes and take this one's own GPU."""
+    if "LOCAL_RANK" not in os.environ:
+        yield device
+        return
+    if device.type == "cuda":
+        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+        torch.cuda.set_device(device)
+    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield device
+    finally:
+        distributed.destroy_process_group()
+
+
+def _starting_weights(config: TrainingConfig, task: Task, device: torch.device) -> Weights:
+    networks = {}
+    if config.start_from != "nothing":
+        path = shipped_weights(task.name) if config.start_from == "shipped" else Path(config.start_from)
+        networks = copy.deepcopy(load_weights(path, task, device).networks)
+    if config.from_scratch or config.network not in networks:
+        implied = {"dimension": task.dimension, "classes": len(config.classes) + 1}
+        architecture = config.architecture | (implied if config.network == "segmenter" else {})
+        try:
+            networks[config.network] = build_network(config.network, architecture).to(device)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"The config's architecture cannot be built ({error}); see docs/training.md.") from error
+    if "segmenter" in networks and networks["segmenter"].architecture.classes != len(config.classes) + 1:
+        organs = networks["segmenter"].architecture.classes - 1
+        raise InputError(f"The segmenter outlines {organs} organs; list as many under classes in the config.")
+    return Weights(task.name, networks)
+
+
+def _objective(
+    weights: Weights, config: TrainingConfig, task: Task, data: Dataset, held_out: Dataset, device: torch.device
+) -> Objective:
+    network, segmenter = weights.networks[config.network], weights.networks.get("segmenter")
+    shape = config.patch or data.cases[0].frame.shape_at(task.network_spacing_mm, network.size_multiple)
+    if any(size % network.size_multiple for size in shape) or len(shape) != task.dimension:
+        raise InputError(f"The config's patch needs {task.dimension} sides, multiples of {network.size_multiple}.")
+    if config.network == "segmenter":
+        return SegmentationObjective(network, config, task.network_spacing_mm, shape, data.cases, held_out.cases, device)
+
+    def source(part: Dataset) -> PairSource:
+        if segmenter:
+            part = part.with_cases(with_outlines(part.cases, segmenter, task.network_spacing_mm, config))
+        return PairSource(config, task.network_spacing_mm, device, part.pairs, part.cases, data.breaths)
+
+    validation = source(held_out) if held_out.cases else None
+    return RegistrationObjective(network, segmenter, config, source(data), validation, shape)
