@@ -12,9 +12,9 @@ _FOLDING_RGB = (1.0, 0.95, 0.0)
 _RGB_AT_RATIO = {
     1 / 2: (0.02, 0.12, 0.55),
     1 / 1.4: (0.05, 0.35, 0.90),
-    1 / 1.15: (0.35, 0.65, 0.98),
-    1: (0.80, 0.80, 0.80),
-    1.15: (0.98, 0.58, 0.35),
+    1 / 1.15: (0.25, 0.58, 0.95),
+    1: (0.62, 0.62, 0.62),
+    1.15: (0.95, 0.50, 0.25),
     1.4: (0.90, 0.22, 0.08),
     2: (0.50, 0.00, 0.05),
 }
@@ -46,13 +46,14 @@ def displayJacobian(jacobian: slicer.vtkMRMLScalarVolumeNode, dimension: int) ->
     display.SetAndObserveColorNodeID(_jacobianColors(jacobian.GetScene()).GetID())
 
     legend = slicer.vtkSlicerColorLogic.AddDefaultColorLegendDisplayNode(display)
-    legend.SetTitleText(_("Area,\nmoving / fixed") if dimension == 2 else _("Volume,\nmoving / fixed"))
+    legend.SetTitleText(_("Area ratio\nmoving/fixed") if dimension == 2 else _("Volume ratio\nmoving/fixed"))
     legend.SetNumberOfLabels(10)
     legend.SetLabelFormat("%.2f")
     legend.SetPosition(0.99, 0.5)
     legend.SetSize(0.1, 0.7)
     for text in (legend.GetTitleTextProperty(), legend.GetLabelTextProperty()):
-        text.SetFontSize(14 if dimension == 2 else 12)
+        text.SetFontFamilyToArial()
+        text.SetFontSize(10 if dimension == 2 else 7)  # a volume has three small views
         text.ShadowOn()
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import slicer
 from slicer.i18n import tr as _
-from slicer.parameterNodeWrapper import Decimals, SingleStep, WithinRange, parameterNodeWrapper
+from slicer.parameterNodeWrapper import WithinRange, parameterNodeWrapper
 
 
 class _Choice(enum.Enum):
@@ -59,7 +59,7 @@ class Parameters:
     weights: str
     task: Task = Task.AUTO
     quality: Quality = Quality.STANDARD
-    smoothness: Annotated[float, WithinRange(0, 1), SingleStep(0.05), Decimals(2)] = 0.5
+    smoothness: Annotated[float, WithinRange(0, 1)] = 0.5
     affineOnly: bool = False
     polarity: Polarity = Polarity.AUTO
     device: Device = Device.AUTO

@@ -15,7 +15,7 @@ from CascadeWarpLib import images
 from CascadeWarpLib.logic import sharedWorker
 from CascadeWarpLib.parameters import Quality
 from CascadeWarpLib.registration import MODULE_FOR_DIMENSION
-from CascadeWarpLib.results import Result
+from CascadeWarpLib.results import Result, isOutput
 
 _TIMEOUT_SECONDS = 300
 
@@ -77,7 +77,7 @@ class RegistrationTest(ScriptedLoadableModuleTest):
         os.kill(sharedWorker().processId or self.fail("No worker is running."), signal.SIGTERM)
         self._waitUntil(lambda: self.ui.registerButton.enabled)
         self.assertIn("ended unexpectedly", self.ui.messageLabel.text)
-        self.assertEqual(slicer.mrmlScene.GetNumberOfNodesByClass("vtkMRMLTransformNode"), 0)
+        self.assertFalse(any(map(isOutput, slicer.mrmlScene.GetNodes())))
 
         self._startRun()
         self.setUp()  # closes the scene

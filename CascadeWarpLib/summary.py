@@ -26,7 +26,7 @@ def describeError(error: Exception) -> str:
 
 
 def describeNote(text: str) -> str:
-    return f"<p>{escape(text)}</p>"
+    return f'<p style="margin: 2px 0">{escape(text)}</p>'
 
 
 def describeView(view: View, report: dict[str, Any], dimension: int) -> str:
@@ -41,4 +41,4 @@ def describeView(view: View, report: dict[str, Any], dimension: int) -> str:
 
 
 def _paragraphs(color: str, headline: str, sentences: Sequence[str]) -> str:
-    return f'<p><b style="color: {color}">{escape(headline)}</b></p>' + "".join(map(describeNote, sentences))
+    return f'<b style="color: {color}">{escape(headline)}</b>' + "".join(map(describeNote, sentences))

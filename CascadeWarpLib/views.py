@@ -21,8 +21,7 @@ class View(enum.Enum):
         return getattr(result, self.value)
 
 
-_OPACITY = {View.JACOBIAN: 0.45, View.SUBTRACTION: 1.0, View.BLEND: 0.5}
-_SLICE_TO_PICTURE = np.diag([1.0, -1.0, -1.0, 1.0])  # a slice view's y points up
+_OPACITY = {View.JACOBIAN: 0.35, View.SUBTRACTION: 1.0, View.BLEND: 0.5}
 
 
 def firstView(result: Result) -> View:
@@ -34,12 +33,15 @@ def show(result: Result, view: View) -> None:
     """Sets the layers, and leaves position and zoom alone."""
     if view is View.JACOBIAN and result.jacobian is not None:
         result.jacobian.GetDisplayNode().SetWindowLevelMinMax(*colors.JACOBIAN_WINDOW)  # the mouse may have moved it
-    for layers in nodesOfClass("vtkMRMLSliceCompositeNode", result.transform.GetScene()):
+    scene = result.transform.GetScene()
+    for layers in nodesOfClass("vtkMRMLSliceCompositeNode", scene):
         with slicer.util.NodeModify(layers):
             layers.SetBackgroundVolumeID(_idOf(result.fixed))
             layers.SetForegroundVolumeID(_idOf(view.volume(result)))
             layers.SetForegroundOpacity(_OPACITY[view])
             layers.SetCompositing(layers.Alpha)
+    for legend in nodesOfClass("vtkMRMLColorLegendDisplayNode", scene):
+        legend.Modified()  # by themselves, legends follow only changes of layer made in a view's own controls
 
 
 def shownView(result: Result, layers: slicer.vtkMRMLSliceCompositeNode) -> View | None:
@@ -54,7 +56,9 @@ def setOpacity(scene: slicer.vtkMRMLScene, opacity: float) -> None:
 
 def faceImage(sliceNode: slicer.vtkMRMLSliceNode, volume: slicer.vtkMRMLVolumeNode) -> None:
     """Puts the view in the plane of a single slice, the way up that it was registered."""
-    sliceToWorld = frames.engineToWorld(images.worldGrid(volume)) @ _SLICE_TO_PICTURE
+    pictureToWorld = frames.engineToWorld(images.worldGrid(volume))
+    # A view's y points up. Its normal takes the sign that it has in Slicer's axial and coronal views.
+    sliceToWorld = pictureToWorld @ np.diag([1, -1, np.sign(max(pictureToWorld[:3, 2], key=abs)), 1])
     sliceNode.GetSliceToRAS().DeepCopy(sliceToWorld.ravel())
     sliceNode.UpdateMatrices()
 

@@ -78,6 +78,8 @@ class _CancelledError(Exception):
 
 
 def main() -> None:
+    # OpenMP's threads otherwise spin while they wait, which makes a run many times slower on a busy computer.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     incoming, outgoing = _take_standard_streams()
     outgoing.write(b"\n%s%d\n" % (GREETING, os.getpid()))
     requests: queue.SimpleQueue[Message] = queue.SimpleQueue()

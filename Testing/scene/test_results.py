@@ -183,7 +183,7 @@ def test_the_jacobian_diverges_from_one_and_folding_has_its_own_colour_also_afte
         assert all(red > blue + 100 for red, _, blue in (larger, huge))
         assert np.array_equal(negative, zero)
         assert min(zero[:2]) > 200 > zero[2]
-        assert "moving / fixed" in slicer.vtkSlicerColorLogic.GetColorLegendDisplayNode(jacobian).GetTitleText()
+        assert "moving/fixed" in slicer.vtkSlicerColorLogic.GetColorLegendDisplayNode(jacobian).GetTitleText()
 
 
 def test_each_view_puts_its_volume_over_the_fixed_one(scene):

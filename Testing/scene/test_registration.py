@@ -1,0 +1,135 @@
+"""From nodes to nodes through the real worker and engine, and what happens when something gets in the way."""
+
+import io
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from cascadewarp.examples import phantom_pair
+from scenes import addImage, addVolume, matrix, mismatch, putUnder, voxels
+
+from cascadewarp import InputError
+from cascadewarp.worker import GREETING, Message
+from CascadeWarpLib.client import Worker, WorkerError
+from CascadeWarpLib.registration import CancelledError, Registration
+
+ROOT = Path(__file__).parents[2]
+
+
+def addPhantoms(scene, dimension=2):
+    return [addImage(scene, image, name) for image, name in zip(phantom_pair(dimension), ("fixed", "moving"))]
+
+
+def startSlowRun(worker, pair):
+    registration = Registration(worker, *pair, quality="best")
+    while not registration.device:
+        assert registration.poll(0) is None
+        time.sleep(0.001)
+    return registration
+
+
+@pytest.mark.parametrize("dimension", [2, 3])
+def test_a_pair_far_apart_on_screen_is_aligned_and_left_unchanged(scene, worker, dimension):
+    fixed, moving = addPhantoms(scene, dimension)
+    before, original = mismatch(moving, fixed), voxels(moving).copy()
+    parent = putUnder(moving, matrix((0, 0, 4), shift=(300, -200, 100)))
+    registration = Registration(worker, fixed, moving, quality="fast" if dimension == 3 else "standard")
+    result = registration.wait()
+
+    assert not result.failed
+    assert registration.device
+    assert registration.fraction > 0.5
+    assert moving.GetParentTransformNode() is parent
+    assert np.array_equal(voxels(moving), original)
+    moving.SetAndObserveTransformNodeID(result.transform.GetID())
+    assert mismatch(moving, fixed) < 0.7 * before
+    assert mismatch(moving, result.warped) < 0.003
+
+
+def test_options_and_masks_reach_the_engine(scene, worker):
+    fixed, moving = addPhantoms(scene)
+    labels = np.zeros(voxels(fixed).shape, np.uint8)
+    labels[..., : labels.shape[-1] // 2] = 1
+    mask = addVolume(scene, labels, className="vtkMRMLLabelMapVolumeNode")
+    mask.CopyOrientation(fixed)
+    unmasked = voxels(Registration(worker, fixed, moving).wait().jacobian).copy()
+    masked = voxels(Registration(worker, fixed, moving, fixedMask=mask).wait().jacobian)
+    assert np.abs(masked - unmasked).max() > 0.01
+    assert Registration(worker, fixed, moving, affine_only=True).wait().transform.IsLinear()
+
+
+def test_a_refusal_is_a_sentence_and_keeps_the_worker(scene, worker):
+    fixed, moving = addPhantoms(scene)
+    voxels(moving)[:] = 0
+    count = scene.GetNumberOfNodes()
+    with pytest.raises(InputError, match="moving"):
+        Registration(worker, fixed, moving).wait()
+    assert scene.GetNumberOfNodes() == count
+    assert worker.processId is not None
+
+
+def test_cancel_takes_under_a_second_and_adds_nothing(scene, worker):
+    pair = addPhantoms(scene)
+    count = scene.GetNumberOfNodes()
+    registration = startSlowRun(worker, pair)
+    with pytest.raises(InputError, match="Another registration"):
+        Registration(worker, *pair)
+    start = time.monotonic()
+    registration.cancel()
+    assert time.monotonic() - start < 1
+    with pytest.raises(CancelledError):
+        registration.wait()
+    assert scene.GetNumberOfNodes() == count
+    assert Registration(worker, *pair, affine_only=True).wait().transform.IsLinear()  # not the cancelled run's answer
+
+
+@pytest.mark.parametrize("interfere", [lambda scene, node: scene.RemoveNode(node), lambda scene, _: scene.Clear()])
+def test_losing_an_input_cancels_the_run(scene, worker, interfere):
+    pair = addPhantoms(scene)
+    registration = startSlowRun(worker, pair)
+    interfere(scene, pair[1])
+    with pytest.raises(CancelledError, match="was deleted"):
+        registration.wait()
+    assert not worker.busy
+    assert scene.GetNumberOfNodesByClass("vtkMRMLTransformNode") == 0
+
+
+def test_a_killed_worker_loses_nothing_and_is_replaced(scene, worker):
+    pair = addPhantoms(scene)
+    earlier = Registration(worker, *pair, quality="fast").wait()
+    registration = startSlowRun(worker, pair)
+    os.kill(worker.processId, signal.SIGTERM)
+    with pytest.raises(WorkerError, match="ended unexpectedly"):
+        registration.wait()
+    assert len(earlier.outputs) == 4
+    assert earlier.transform.GetScene() is scene
+    assert not Registration(worker, *pair, quality="fast").wait().failed
+
+
+def test_a_broken_torch_is_explained(scene, tmp_path, monkeypatch):
+    (tmp_path / "torch.py").write_text("print('noise'); raise OSError('torch_cpu.dll is damaged')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    with pytest.raises(WorkerError, match=r"torch_cpu\.dll is damaged"):
+        Registration(Worker(), *addPhantoms(scene)).wait()
+
+
+def test_the_worker_ends_when_its_host_goes_away():
+    command = [sys.executable, "-m", "cascadewarp.worker"]
+    with subprocess.Popen(command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        assert any(line.startswith(GREETING) for line in process.stdout)
+        process.stdin.close()
+        assert process.wait(5) == 0
+
+
+def test_a_cut_message_is_never_taken_for_a_whole_one():
+    stream = io.BytesIO()
+    pixels = np.arange(24, dtype=np.int16).reshape(2, 3, 4).T
+    Message("result", {"name": "é"}, {"pixels": pixels}).write(stream)
+    assert np.array_equal(Message.read(io.BytesIO(stream.getvalue())).arrays["pixels"], pixels)
+    with pytest.raises(EOFError):
+        Message.read(io.BytesIO(stream.getvalue()[:-1]))
