@@ -16,7 +16,7 @@ import cascadewarp
 from cascadewarp.worker import GREETING, Message
 from CascadeWarpLib.i18n import tr as _
 
-CANCEL_GRACE_SECONDS = 0.7
+_CANCEL_GRACE_SECONDS = 0.6
 _INTERIM_KINDS = ("device", "progress")
 
 
@@ -76,7 +76,7 @@ class Worker:
         if self._child is None or not self.busy:
             return
         self._child.outbox.put(Message("cancel"))
-        deadline = time.monotonic() + CANCEL_GRACE_SECONDS
+        deadline = time.monotonic() + _CANCEL_GRACE_SECONDS
         with contextlib.suppress(WorkerError):
             while self.busy and time.monotonic() < deadline:
                 self.receive(0.02)

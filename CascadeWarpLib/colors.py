@@ -21,15 +21,17 @@ _RGB_AT_RATIO = {
 _TABLE_ATTRIBUTE = "CascadeWarp.JacobianColors"
 
 
-def displayWarped(warped: slicer.vtkMRMLScalarVolumeNode, moving: slicer.vtkMRMLScalarVolumeNode) -> None:
-    """As the moving volume is displayed."""
+def displayWarped(
+    warped: slicer.vtkMRMLScalarVolumeNode, moving: slicer.vtkMRMLScalarVolumeNode, oppositePolarity: bool
+) -> None:
+    """As the moving volume is displayed, but in the fixed one's polarity: a film and its negative blend to grey."""
     source = moving.GetDisplayNode()
     if source is None or moving.IsA("vtkMRMLVectorVolumeNode"):
-        _addDisplay(warped, *warped.GetImageData().GetScalarRange())
-        return
-    display = _addDisplay(warped, source.GetWindowLevelMin(), source.GetWindowLevelMax())
-    display.SetAndObserveColorNodeID(source.GetColorNodeID())
-    display.SetInvertDisplayScalarRange(source.GetInvertDisplayScalarRange())
+        display = _addDisplay(warped, *warped.GetImageData().GetScalarRange())
+    else:
+        display = _addDisplay(warped, source.GetWindowLevelMin(), source.GetWindowLevelMax())
+        display.SetAndObserveColorNodeID(source.GetColorNodeID())
+    display.SetInvertDisplayScalarRange(oppositePolarity)
 
 
 def displaySubtraction(subtraction: slicer.vtkMRMLScalarVolumeNode) -> None:
@@ -53,7 +55,7 @@ def displayJacobian(jacobian: slicer.vtkMRMLScalarVolumeNode, dimension: int) ->
     legend.SetSize(0.1, 0.7)
     for text in (legend.GetTitleTextProperty(), legend.GetLabelTextProperty()):
         text.SetFontFamilyToArial()
-        text.SetFontSize(10 if dimension == 2 else 7)  # a volume has three small views
+        text.SetFontSize(7)  # Slicer scales it with the view
         text.ShadowOn()
 
 

@@ -49,9 +49,9 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
 
         self._pollTimer = qt.QTimer(panel)
         self._pollTimer.timeout.connect(self._onPoll)
-        self._suggestTimer = qt.QTimer(panel)  # a volume enters the scene before its voxels do
-        self._suggestTimer.setSingleShot(True)
-        self._suggestTimer.timeout.connect(self._suggestInputs)
+        self._settleTimer = qt.QTimer(panel)  # changes come in bursts: a volume is added before its voxels are
+        self._settleTimer.setSingleShot(True)
+        self._settleTimer.timeout.connect(self._onSceneSettled)
 
         ui.registerButton.connect("clicked()", self._onRegister)
         ui.cancelButton.connect("clicked()", self._onCancel)
@@ -70,8 +70,9 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self.addObserver(scene, scene.StartCloseEvent, self._onSceneStartClose)
         self.addObserver(scene, scene.EndCloseEvent, self._connectParameters)
         self.addObserver(scene, scene.EndImportEvent, self._connectParameters)
-        self.addObserver(scene, scene.NodeAddedEvent, self._onNodesChanged)
-        self.addObserver(scene, scene.NodeRemovedEvent, self._onNodesChanged)
+        self.addObserver(scene, scene.NodeAddedEvent, self._onSceneChanged)
+        self.addObserver(scene, scene.NodeAboutToBeRemovedEvent, self._onNodeAboutToBeRemoved, priority=100)
+        self.addObserver(scene, scene.NodeRemovedEvent, self._onSceneChanged)
         self._connectParameters()
 
     def enter(self) -> None:
@@ -79,7 +80,7 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
 
     def cleanup(self) -> None:
         self._onSceneStartClose()
-        self._suggestTimer.stop()
+        self._settleTimer.stop()
         self.removeObservers()
 
     @property
@@ -101,11 +102,12 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self.addObserver(parameters.parameterNode, vtk.vtkCommand.ModifiedEvent, self._update)
         self._layers = slicer.mrmlScene.GetFirstNodeByClass("vtkMRMLSliceCompositeNode")
         if self._layers is not None:
-            self.addObserver(self._layers, vtk.vtkCommand.ModifiedEvent, self._update)
+            self.addObserver(self._layers, vtk.vtkCommand.ModifiedEvent, self._onLayersChanged)
         self._update()
 
     def _disconnectParameters(self) -> None:
         self.removeObservers(self._update)
+        self.removeObservers(self._onLayersChanged)
         while self._guiTags:
             self.parameters.disconnectGui(self._guiTags.pop())
         self.parameters = None
@@ -114,25 +116,39 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self._endRun("")
         self._disconnectParameters()
 
-    def _onNodesChanged(self, *_event: object) -> None:
-        self._suggestTimer.start(200)
+    def _onSceneChanged(self, *_event: object) -> None:
+        self._settleTimer.start(200)
+
+    def _onLayersChanged(self, *_event: object) -> None:
+        self._update()
+        self._onSceneChanged()
+
+    @vtk.calldata_type(vtk.VTK_OBJECT)
+    def _onNodeAboutToBeRemoved(self, _scene: object, _event: object, node: slicer.vtkMRMLNode) -> None:
+        # Left alone, a selector would silently move on to a neighbouring node.
+        for name in ("fixed", "moving", "fixedMask", "movingMask"):
+            if self.parameters is not None and self.parameters.getValue(name) is node:
+                self.parameters.setValue(name, None)
+
+    def _onSceneSettled(self) -> None:
+        self._suggestInputs()
+        self._update()
+        views.refreshLegends(slicer.mrmlScene)
 
     def _suggestInputs(self) -> None:
         """Fills empty selectors with images of the right kind, in the order in which they were loaded."""
-        if self.parameters is None or slicer.mrmlScene.IsBatchProcessing():
+        if self.parameters is None or not self.parent.isEntered or slicer.mrmlScene.IsBatchProcessing():
             return
-        if self.parent.isEntered:
-            unused = [
-                node
-                for node in map(self.ui.fixed.nodeFromIndex, range(self.ui.fixed.nodeCount()))
-                if dimensionOf(node) == self.logic.dimension
-                and not isOutput(node)
-                and node not in (self.parameters.fixed, self.parameters.moving)
-            ]
-            for name in ("fixed", "moving"):
-                if unused and self.parameters.getValue(name) is None:
-                    self.parameters.setValue(name, unused.pop(0))
-        self._update()
+        unused = [
+            node
+            for node in map(self.ui.fixed.nodeFromIndex, range(self.ui.fixed.nodeCount()))
+            if dimensionOf(node) == self.logic.dimension
+            and not isOutput(node)
+            and node not in (self.parameters.fixed, self.parameters.moving)
+        ]
+        for name in ("fixed", "moving"):
+            if unused and self.parameters.getValue(name) is None:
+                self.parameters.setValue(name, unused.pop(0))
 
     # The buttons
 
@@ -239,6 +255,8 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         ui.resultSection.enabled = self.registration is None
         if result is None:
             return
+        superseded = self.registration is not None or ui.messageLabel.text
+        ui.resultSection.text = _("Previous result") if superseded else _("Result")
         report = result.report
         ui.resultNameLabel.text = result.transform.GetName()
         ui.verdictLabel.text = summary.describeReport(report)

@@ -25,7 +25,7 @@ class Task(_Choice):
     LUNG_CT = "lung-ct", _("Lung CT")
     ABDOMEN_CT_MR = "abdomen-ct-mr", _("Abdomen CT and MR")
     BRAIN_MR = "brain-mr", _("Brain MR")
-    GENERAL = "general", _("Other")
+    GENERAL = "general", _("General (any other pair)")
 
 
 class Quality(_Choice):

@@ -27,8 +27,6 @@ def checkInputs(
     """Raises InputError unless these are two different images of `dimension`."""
     if fixed is None or moving is None:
         raise InputError(_("Choose a fixed and a moving image."))
-    if fixed is moving:
-        raise InputError(_("The fixed and the moving image are the same; choose two different images."))
     for volume in (fixed, moving):
         if images.dimensionOf(volume) < 2:
             raise InputError(_("'{name}' holds no image; choose another.").format(name=volume.GetName()))
@@ -40,6 +38,8 @@ def checkInputs(
         if dimension == 2:
             raise InputError(_("These are 3D volumes; register them in the PCNet Registration module."))
         raise InputError(_("These are 2D images; register them in the CABN Registration module."))
+    if fixed is moving:
+        raise InputError(_("The fixed and the moving image are the same; choose two different images."))
 
 
 class Registration:

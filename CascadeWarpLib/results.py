@@ -71,7 +71,7 @@ def addResult(
         for name, role in _VOLUME_ROLES.items():
             if name in voxels:
                 transform.SetNodeReferenceID(role, _addVolume(scene, voxels[name], grid).GetID())
-        colors.displayWarped(result.warped, moving)
+        colors.displayWarped(result.warped, moving, oppositePolarity=len(report.get("negatives", ())) == 1)
         colors.displayJacobian(result.jacobian, dimension=3 if grid.flatAxis is None else 2)
         if result.subtraction is not None:
             colors.displaySubtraction(result.subtraction)

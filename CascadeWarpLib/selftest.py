@@ -80,6 +80,15 @@ class RegistrationTest(ScriptedLoadableModuleTest):
         self.assertFalse(any(map(isOutput, slicer.mrmlScene.GetNodes())))
 
         self._startRun()
+        slicer.mrmlScene.AddNewNodeByClass("vtkMRMLScalarVolumeNode")
+        slicer.mrmlScene.RemoveNode(self.moving)
+        self._waitUntil(lambda: self.widget.registration is None)
+        self.assertIn("was deleted", self.ui.messageLabel.text)
+        self.assertIsNone(self.ui.moving.currentNode())
+
+        self.setUp()
+        self.ui.quality.currentIndex = list(Quality).index(Quality.BEST)
+        self._startRun()
         self.setUp()  # closes the scene
         self.ui.affineOnly.click()
         self.ui.quality.currentIndex = list(Quality).index(Quality.FAST)
@@ -128,6 +137,7 @@ class RegistrationTest(ScriptedLoadableModuleTest):
 def addPhantoms(dimension: int) -> list[slicer.vtkMRMLScalarVolumeNode]:
     import SimpleITK as sitk
     import sitkUtils
+
     from cascadewarp.examples import phantom_pair
 
     return [

@@ -40,8 +40,13 @@ def show(result: Result, view: View) -> None:
             layers.SetForegroundVolumeID(_idOf(view.volume(result)))
             layers.SetForegroundOpacity(_OPACITY[view])
             layers.SetCompositing(layers.Alpha)
+    refreshLegends(scene)
+
+
+def refreshLegends(scene: slicer.vtkMRMLScene) -> None:
+    """By themselves, legends come and go with their volume only when it is chosen in a view's own controls."""
     for legend in nodesOfClass("vtkMRMLColorLegendDisplayNode", scene):
-        legend.Modified()  # by themselves, legends follow only changes of layer made in a view's own controls
+        legend.Modified()
 
 
 def shownView(result: Result, layers: slicer.vtkMRMLSliceCompositeNode) -> View | None:

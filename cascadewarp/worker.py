@@ -33,7 +33,7 @@ GREETING = b"cascadewarp worker "  # then the process id and a newline
 _HEADER_LENGTH = struct.Struct("<I")
 _INPUTS = ("fixed", "moving", "fixed_mask", "moving_mask")
 _OUTPUTS = {"warped": "Warping the image", "jacobian": "Computing the Jacobian", "subtraction": "Subtracting"}
-_REGISTRATION_SHARE = 0.85  # of the progress bar; the outputs take the rest
+_REGISTRATION_SHARE = 0.75  # of the progress bar; the outputs take the rest
 
 
 @dataclass(frozen=True)

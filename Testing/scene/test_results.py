@@ -163,6 +163,12 @@ def test_a_failed_result_is_marked_and_replaces_no_good_one(scene):
     assert "&lt;d&gt;" in text
 
 
+@pytest.mark.parametrize(("negatives", "inverted"), [([], False), (["moving"], True), (["fixed", "moving"], False)])
+def test_the_warped_image_is_shown_in_the_fixed_images_polarity(scene, negatives, inverted):
+    result = addKnownResult(*addPair(scene), report=REPORT | {"negatives": negatives})
+    assert result.warped.GetDisplayNode().GetInvertDisplayScalarRange() == inverted
+
+
 def displayedRgb(jacobian, values):
     display = jacobian.GetDisplayNode()
     source = vtk.vtkTrivialProducer()
