@@ -52,11 +52,8 @@ def displayJacobian(jacobian: slicer.vtkMRMLScalarVolumeNode, dimension: int) ->
     legend.SetNumberOfLabels(10)
     legend.SetLabelFormat("%.2f")
     legend.SetPosition(0.99, 0.5)
-    legend.SetSize(0.1, 0.7)
-    for text in (legend.GetTitleTextProperty(), legend.GetLabelTextProperty()):
-        text.SetFontFamilyToArial()
-        text.SetFontSize(7)  # Slicer scales it with the view
-        text.ShadowOn()
+    legend.SetSize(0.05 if dimension == 2 else 0.09, 0.6)  # the text follows the width, and a volume's views are small
+    legend.GetLabelTextProperty().SetFontFamilyToArial()
 
 
 def _addDisplay(

@@ -37,7 +37,7 @@ def startSlowRun(worker, pair):
 def test_a_pair_far_apart_on_screen_is_aligned_and_left_unchanged(scene, worker, dimension):
     fixed, moving = addPhantoms(scene, dimension)
     before, original = mismatch(moving, fixed), voxels(moving).copy()
-    parent = putUnder(moving, matrix((0, 0, 4), shift=(300, -200, 100)))
+    parent = putUnder(moving, matrix(scale=(1.05, 1, 1), shift=(300, -200, 100)) @ matrix((0, 0, 4)))  # with shear
     registration = Registration(worker, fixed, moving, quality="fast" if dimension == 3 else "standard")
     result = registration.wait()
 
