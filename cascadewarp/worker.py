@@ -138,7 +138,7 @@ def _register(request: Message, send: Callable[[Message], None]) -> None:
     from cascadewarp.devices import choose_device, describe_device
 
     options = request.values["options"]
-    images = {name: take_image(request.arrays, name) for name in _INPUTS if name in request.arrays}
+    images: dict[str, Any] = {name: take_image(request.arrays, name) for name in _INPUTS if name in request.arrays}
     device = choose_device(options.get("device", "auto"), images["fixed"].GetDimension())
     send(Message("device", {"name": describe_device(device)}))
     result = cascadewarp.register(

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from cascadewarp.examples import phantom_pair
 from scenes import addImage, addVolume, matrix, mismatch, putUnder, voxels
 
 from cascadewarp import InputError
+from cascadewarp.examples import phantom_pair
 from cascadewarp.worker import GREETING, Message
 from CascadeWarpLib.client import Worker, WorkerError
 from CascadeWarpLib.registration import CancelledError, Registration
