@@ -51,7 +51,11 @@ def _register_row(row: dict[str, Path], folder: Path, options: Options) -> Line:
     result.report.update(scores)
     result.save(folder)
     report = result.report
-    return {name: report[name] for name in ("verdict", "task", "seconds")} | scores | {"message": " ".join(report["warnings"])}
+    return (
+        {name: report[name] for name in ("verdict", "task", "seconds")}
+        | scores
+        | {"message": " ".join(report["warnings"])}
+    )
 
 
 def _scores(row: dict[str, Path], result: Result) -> dict[str, float]:

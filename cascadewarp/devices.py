@@ -24,7 +24,9 @@ def describe_device(device: torch.device) -> str:
 @cache
 def _works(name: str, dimension: int) -> bool:
     try:
-        return bool(torch.allclose(_forward_and_backward(name, dimension), _forward_and_backward("cpu", dimension), 0.05))
+        return bool(
+            torch.allclose(_forward_and_backward(name, dimension), _forward_and_backward("cpu", dimension), 0.05)
+        )
     except Exception:  # missing kernels, drivers and builds each raise something else
         return False
 
@@ -34,6 +36,8 @@ def _forward_and_backward(name: str, dimension: int) -> torch.Tensor:
         image = torch.ones(1, 1, *[4] * dimension, device=name, requires_grad=True)
         convolve = functional.conv2d if dimension == 2 else functional.conv3d
         points = torch.zeros(*image.shape[1:], dimension, device=name)
-        functional.grid_sample(convolve(image, image), points, padding_mode="border", align_corners=False).sum().backward()
+        functional.grid_sample(
+            convolve(image, image), points, padding_mode="border", align_corners=False
+        ).sum().backward()
     assert image.grad is not None
     return image.grad.cpu()

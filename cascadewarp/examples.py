@@ -42,7 +42,9 @@ def _image(values: np.ndarray, spacing_mm: float) -> sitk.Image:
 
 
 def _cube_axes(shape: tuple[int, ...]) -> list[np.ndarray]:
-    return list(np.meshgrid(*(np.linspace(-1, 1, size, dtype=np.float32) for size in shape), indexing="ij", sparse=True))
+    return list(
+        np.meshgrid(*(np.linspace(-1, 1, size, dtype=np.float32) for size in shape), indexing="ij", sparse=True)
+    )
 
 
 def _follow_up(earlier: np.ndarray, nodule_contrast: float) -> np.ndarray:

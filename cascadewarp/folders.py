@@ -10,7 +10,15 @@ from typing import Any
 from cascadewarp.errors import InputError
 
 # The report goes last: a folder that has one is complete.
-RESULT_FILES = ("transform.h5", "warped.nrrd", "jacobian.nrrd", "subtraction.nrrd", "overview.png", "report.html", "report.json")
+RESULT_FILES = (
+    "transform.h5",
+    "warped.nrrd",
+    "jacobian.nrrd",
+    "subtraction.nrrd",
+    "overview.png",
+    "report.html",
+    "report.json",
+)
 
 
 def saved_report(folder: Path) -> dict[str, Any] | None:

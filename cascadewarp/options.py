@@ -25,7 +25,9 @@ class Options:
     def __post_init__(self) -> None:
         for name, kind in {"task": TaskName, "quality": Quality, "device": DeviceName, "polarity": Polarity}.items():
             if getattr(self, name) not in get_args(kind):
-                raise InputError(f"There is no {name} {getattr(self, name)!r}; choose one of {', '.join(get_args(kind))}.")
+                raise InputError(
+                    f"There is no {name} {getattr(self, name)!r}; choose one of {', '.join(get_args(kind))}."
+                )
         if not 0 <= self.smoothness <= 1:
             raise InputError(f"The smoothness is {self.smoothness}; give a number from 0 (flexible) to 1 (stiff).")
 

@@ -31,7 +31,9 @@ def find_mapping(
     if network and (network.aligns or not options.affine_only):
         progress(0.25, "Running the network")
         by_header = pair.fixed.intensity.cube_to_cube(pair.moving.intensity)
-        stages = predict(network, pair, task, by_header if network.aligns else starts["alignment"].affine, options.smoothness)
+        stages = predict(
+            network, pair, task, by_header if network.aligns else starts["alignment"].affine, options.smoothness
+        )
         starts["network"] = stages[0 if options.affine_only else -1]
     if fast:
         return pair, *starts.popitem()
@@ -40,4 +42,6 @@ def find_mapping(
         polished = {name: Mapping(polish(matcher, start.affine)) for name, start in starts.items()}
         return pair, *max(polished.items(), key=lambda start: matcher.fit(start[1]))
     levels = task.best if options.quality == "best" else task.standard
-    return pair, *refine(pair, task, starts, levels, options.smoothness, lambda done: progress(0.35 + 0.6 * done, "Refining"))
+    return pair, *refine(
+        pair, task, starts, levels, options.smoothness, lambda done: progress(0.35 + 0.6 * done, "Refining")
+    )

@@ -77,6 +77,8 @@ def _read_rows(table: Path, required: Sequence[str]) -> tuple[list[dict[str, str
             if not body:
                 raise InputError(f"{table} has no rows under its header; add some.")
             if wide := [cells for cells in body if any(cells[len(header) :])]:
-                raise InputError(f"{table} has more cells than columns in the row '{delimiter.join(wide[0])}'; mend it.")
+                raise InputError(
+                    f"{table} has more cells than columns in the row '{delimiter.join(wide[0])}'; mend it."
+                )
             return [dict(zip(header, cells)) for cells in body], delimiter
     raise InputError(f"{table} has no header with the columns {', '.join(required)}; add one.")

@@ -13,6 +13,7 @@ class Level:
     step_sigma_cells: float  # smoothing of each step
     field_sigma_cells: float  # smoothing of their sum
     anatomy_strength: float = 0  # the pull of organ outlines, beside that of intensities
+    voxels_per_cell: float = 2
 
 
 @dataclass(frozen=True)

@@ -47,5 +47,9 @@ def with_lungs(scan: Scan, task: Task) -> Scan:
     intensity = scan.intensity.cropped(scan.intensity.box_around(lungs.values > 0, _MARGIN_MM))
     lungs = lungs.sampled_on(intensity.resized(intensity.shape_at(_SPACING_MM)))
     near = lungs.with_values((4 * blur(lungs.values, 1)).clamp(max=1))
-    flattened = torch.lerp(intensity.values.new_tensor(soft_tissue), intensity.values.clamp(max=soft_tissue), near.resized(intensity.shape).values)
+    flattened = torch.lerp(
+        intensity.values.new_tensor(soft_tissue),
+        intensity.values.clamp(max=soft_tissue),
+        near.resized(intensity.shape).values,
+    )
     return replace(scan, intensity=intensity.with_values(flattened), anatomy=lungs, organ_sizes=sizes_of(lungs))

@@ -49,7 +49,10 @@ def _candidates(dimension: int, ct_count: int, options: Options, device: torch.d
     if options.task != "auto":
         names = (options.task,)
     elif options.weights and dimension == 3:
-        names = tuple(name for name in [load_weights(options.weights, None, device).task] if TASKS[name].dimension == 3) or names
+        names = (
+            tuple(name for name in [load_weights(options.weights, None, device).task] if TASKS[name].dimension == 3)
+            or names
+        )
     if TASKS[names[0]].dimension != dimension:
         raise InputError(f"The task {names[0]} is not for {dimension}D images; choose the task auto.")
     return [TASKS[name] for name in names]
@@ -58,7 +61,9 @@ def _candidates(dimension: int, ct_count: int, options: Options, device: torch.d
 def _examine(
     fixed: sitk.Image, moving: sitk.Image, task: Task, options: Options, device: torch.device, guessing: bool
 ) -> Recognised | None:
-    plain = {side: prepare(image, task, f"{side} image").to(device) for side, image in [("fixed", fixed), ("moving", moving)]}
+    plain = {
+        side: prepare(image, task, f"{side} image").to(device) for side, image in [("fixed", fixed), ("moving", moving)]
+    }
     narrowest_mm, widest_mm = task.width_range_mm
     if guessing and not all(narrowest_mm < scan.intensity.extent_mm[-1] < widest_mm for scan in plain.values()):
         return None

@@ -125,7 +125,9 @@ def train(
 @one_sentence_errors()
 def demo(
     output: Output = Path("demo"),
-    example: Annotated[Literal["radiograph", "ct"], Option(help="A real film, or a generated chest CT.")] = "radiograph",
+    example: Annotated[
+        Literal["radiograph", "ct"], Option(help="A real film, or a generated chest CT.")
+    ] = "radiograph",
     device: DeviceOption = "auto",
 ) -> None:
     """Register an example against a simulated follow-up that has a new nodule."""
@@ -143,7 +145,9 @@ def _conclude(result: "Result", output: Path) -> None:
     report = result.report
     for sentence in report["warnings"]:
         warn(sentence)
-    print(f"{report['verdict']}: {report['task']} in {report['seconds']:.2f} s on {report['device']}. Report: {output / 'report.html'}")
+    print(
+        f"{report['verdict']}: {report['task']} in {report['seconds']:.2f} s on {report['device']}. Report: {output / 'report.html'}"
+    )
     sys.exit(FAILED if report["verdict"] == "failed" else 0)
 
 

@@ -59,6 +59,15 @@ def inside(points: Tensor) -> Tensor:
     return (points.abs().amax(1, keepdim=True) <= 1).to(points.dtype)
 
 
+def squared_norm(vectors: Tensor) -> Tensor:
+    """The sum of squares over the channels, without the large temporary of ``square().sum()``."""
+    first, *others = vectors.split(1, 1)
+    total = first * first
+    for component in others:
+        total.addcmul_(component, component)
+    return total
+
+
 def _piece_count(values: Tensor, points: Tensor) -> int:
     """torch's 3D sampler gives each batch entry one core, so a lone volume is cut into a batch."""
     voxels = points[0, 0].numel()

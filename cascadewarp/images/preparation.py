@@ -48,7 +48,9 @@ def prepare(image: sitk.Image, task: Task, role: str) -> Scan:
 def place_overlay(overlay: sitk.Image, scan: Scan) -> Raster:
     """A mask or label map, at its own resolution, in the working frame of `scan`."""
     raster = to_raster(overlay)
-    return Raster(raster.values.to(scan.intensity.values.device), np.linalg.solve(scan.working_to_lps_mm, raster.cube_to_lps_mm))
+    return Raster(
+        raster.values.to(scan.intensity.values.device), np.linalg.solve(scan.working_to_lps_mm, raster.cube_to_lps_mm)
+    )
 
 
 def with_mask(scan: Scan, mask: sitk.Image | None, role: str) -> Scan:

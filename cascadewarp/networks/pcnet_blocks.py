@@ -21,7 +21,9 @@ class InstanceNorm(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         images = [features] if len(features) == 1 else features.split(1)
-        normalised = [functional.batch_norm(image, None, None, self.weight, self.bias, training=True) for image in images]
+        normalised = [
+            functional.batch_norm(image, None, None, self.weight, self.bias, training=True) for image in images
+        ]
         return normalised[0] if len(features) == 1 else torch.cat(normalised)
 
 
@@ -90,7 +92,9 @@ class NFF(nn.Module):
     def forward(self, parts: Sequence[Tensor]) -> Tensor:
         shares = self.shares(channels_last(torch.cat(list(parts), 1))).softmax(1).split(1, 1)
         fused = torch.cat([part * share.to(part.dtype) for part, share in zip(parts, shares)], 1)
-        gain = self.attention(fused.mean((2, 3, 4))) + self.attention(functional.adaptive_max_pool3d(fused, 1).flatten(1))
+        gain = self.attention(fused.mean((2, 3, 4))) + self.attention(
+            functional.adaptive_max_pool3d(fused, 1).flatten(1)
+        )
         return fused * gain.sigmoid()[..., None, None, None]
 
 

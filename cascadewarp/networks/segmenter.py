@@ -47,4 +47,6 @@ class Segmenter(nn.Module):
 
 def _unit(dimension: int, inputs: int, outputs: int, stride: int = 1) -> nn.Module:
     norm = nn.BatchNorm2d if dimension == 2 else nn.BatchNorm3d
-    return nn.Sequential(convolution(dimension, inputs, outputs, stride=stride, bias=False), norm(outputs), activation())
+    return nn.Sequential(
+        convolution(dimension, inputs, outputs, stride=stride, bias=False), norm(outputs), activation()
+    )

@@ -47,7 +47,9 @@ def assess(found: Recognised, mapping: Mapping, affine_mm: np.ndarray, options: 
     if options.quality == "fast" and task.dimension == 2 and (pair.fixed.mask or pair.moving.mask):
         findings.append(("ok", "Masks steer the refinement, which the quality fast leaves out."))
     findings += [
-        ("ok", f"The {side} film was read as a negative.") for side in ("fixed", "moving") if getattr(pair, side).inverted
+        ("ok", f"The {side} film was read as a negative.")
+        for side in ("fixed", "moving")
+        if getattr(pair, side).inverted
     ]
     magnification = abs(float(np.linalg.det(affine_mm))) * mean_ratio if task.nominal_side_mm else 1.0
     figures = {

@@ -30,7 +30,9 @@ def overview(result: "Result") -> Image.Image:
         panels["Fixed minus warped (bright: higher in fixed)"] = difference[..., None].repeat(3, -1)
     position = np.nan_to_num(np.log(np.abs(_view(result.jacobian))) / np.log(JACOBIAN_RANGE))
     colours = np.stack([np.interp(position, [-1, 0, 1], channel) for channel in _BLUE_WHITE_RED.T], -1)
-    panels["Jacobian (in moving: blue half, red twice the size)"] = (0.45 * fixed + 0.55 * colours) * ~np.isnan(_view(result.fixed))[..., None]
+    panels["Jacobian (in moving: blue half, red twice the size)"] = (0.45 * fixed + 0.55 * colours) * ~np.isnan(
+        _view(result.fixed)
+    )[..., None]
     return _sheet(panels)
 
 

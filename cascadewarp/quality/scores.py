@@ -14,7 +14,9 @@ def dice(fixed_labels: sitk.Image, moving_labels: sitk.Image, transform: sitk.Tr
     if not shared:
         raise InputError("The fixed and the moving labels have no label number in common; number them alike.")
     regions = ((fixed == label, warped == label) for label in shared)
-    return float(np.mean([2 * np.count_nonzero(a & b) / (np.count_nonzero(a) + np.count_nonzero(b)) for a, b in regions]))
+    return float(
+        np.mean([2 * np.count_nonzero(a & b) / (np.count_nonzero(a) + np.count_nonzero(b)) for a, b in regions])
+    )
 
 
 def landmark_error(fixed_points: np.ndarray, moving_points: np.ndarray, transform: sitk.Transform) -> float:

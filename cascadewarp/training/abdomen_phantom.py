@@ -77,7 +77,10 @@ def add_body(organs: Raster) -> Raster:
         (gut & (loops > crowding + uniform(0.3, 0.8)), Tissue.BOWEL_CONTENT),
         (gut & (loops > crowding + 0.3) & (noise(40) > 0.7), Tissue.AIR),
         ((outside_mm < 0) & (above_dome_mm > 0) & (x.abs() > 18), Tissue.LUNG),
-        ((outside_mm < 0) & (((x - 20) / 60) ** 2 + ((y + 85) / 48) ** 2 + ((above_dome_mm - 30) / 45) ** 2 < 1), Tissue.HEART),
+        (
+            (outside_mm < 0) & (((x - 20) / 60) ** 2 + ((y + 85) / 48) ** 2 + ((above_dome_mm - 30) / 45) ** 2 < 1),
+            Tissue.HEART,
+        ),
         ((x.abs() < 55) & (y > spine_y + 25) & (outside_mm < wall_mm), Tissue.MUSCLE),
         ((x.abs() - 30) ** 2 + (y - spine_y - 5) ** 2 < 3 * (z[kidneys[0]].max() - z), Tissue.MUSCLE),
         (vertebra | (x**2 + (y - spine_y - 30) ** 2 < 14**2), Tissue.BONE),

@@ -79,7 +79,9 @@ def pair_up(fixed: Case, moving: Case, landmarks_lps_mm: tuple[np.ndarray, np.nd
         )
     if landmarks_lps_mm is None:
         return CasePair(fixed, moving)
-    return CasePair(fixed, moving, (_from_centre(landmarks_lps_mm[0], fixed), _from_centre(landmarks_lps_mm[1], moving)))
+    return CasePair(
+        fixed, moving, (_from_centre(landmarks_lps_mm[0], fixed), _from_centre(landmarks_lps_mm[1], moving))
+    )
 
 
 def _labels_on(labels: Raster, grid: Raster) -> Raster:

@@ -56,7 +56,9 @@ class TrainingConfig:
     batch_size: int = 8
     learning_rate: float = 2e-3
     seed: int = 0
-    start_from: str = "shipped"  # or "nothing", or a weights file; it also supplies the networks that are not being trained
+    start_from: str = (
+        "shipped"  # or "nothing", or a weights file; it also supplies the networks that are not being trained
+    )
     from_scratch: bool = False  # start the trained network afresh, with `architecture`
     patch: list[int] = field(default_factory=list)  # voxels, z y x; empty: the whole image
     classes: list[list[int]] = field(default_factory=lambda: [[1]])  # the label numbers that make up each organ

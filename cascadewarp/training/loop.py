@@ -20,8 +20,8 @@ StepReport = Callable[[int, dict[str, float]], None]
 
 
 class Objective(Protocol):
-    def losses(self, progress: float) -> dict[str, Tensor]:
-        """The weighted terms of the loss on a random batch; `progress` runs from 0 to 1 over the training."""
+    def losses(self) -> dict[str, Tensor]:
+        """The weighted terms of the loss on a random batch."""
 
     def validate(self) -> dict[str, float]:
         """Figures on the cases that are held out."""
@@ -35,7 +35,7 @@ def fit(objective: Objective, weights: Weights, config: TrainingConfig, folder: 
     recent: dict[str, list[float]] = defaultdict(list)
     for step in range(_resume(folder / "checkpoint.pt", config, network, optimisers), config.steps):
         torch.manual_seed(hash((config.seed, rank, step)))  # so that a resumed run sees the same batches
-        losses = objective.losses(step / config.steps)
+        losses = objective.losses()
         network.zero_grad()
         torch.stack(list(losses.values())).sum().backward()
         _average_gradients(network)

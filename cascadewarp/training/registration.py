@@ -31,7 +31,7 @@ class RegistrationObjective:
     held_out: PairSource | None
     shape: Sequence[int]
 
-    def losses(self, progress: float) -> dict[str, Tensor]:
+    def losses(self) -> dict[str, Tensor]:
         smoothness = torch.rand(self.config.batch_size, device=self.source.device)
         if not self.network.conditional:
             smoothness.fill_(0.5)
@@ -65,7 +65,9 @@ class RegistrationObjective:
                 weight = settings.smoothness * _SMOOTHNESS_RANGE ** (2 * smoothness - 1)
                 terms["smoothness"] += (weight * gradient_loss(stage.displacement)).mean()
             if settings.labels and labelled.any():
-                terms["labels"] += settings.labels * (labelled * self._label_loss(fixed_organs, moving_organs, stage)).mean()
+                terms["labels"] += (
+                    settings.labels * (labelled * self._label_loss(fixed_organs, moving_organs, stage)).mean()
+                )
             if settings.landmarks:
                 terms["landmarks"] += settings.landmarks * _landmark_error_voxels(points, pairs)
         return {name: value / len(stages) for name, value in terms.items()}

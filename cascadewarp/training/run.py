@@ -73,16 +73,22 @@ def _objective(
     weights: Weights, config: TrainingConfig, task: Task, data: Dataset, held_out: Dataset, device: torch.device
 ) -> Objective:
     network, segmenter = weights.networks[config.network], weights.networks.get("segmenter")
-    shape = config.patch or data.cases[0].frame.shape_at(task.network_spacing_mm, network.size_multiple)
-    if any(size % network.size_multiple for size in shape) or len(shape) != task.dimension:
-        raise InputError(f"The config's patch needs {task.dimension} sides, multiples of {network.size_multiple}.")
+    spacing_mm = task.network_spacing_mm
+    shape = config.patch or data.cases[0].frame.shape_at(spacing_mm, network.size_multiple)
+    step = network.size_multiple
+    # With fewer than four voxels at the coarsest level, oneDNN has returned garbage for bfloat16 weight gradients.
+    if len(shape) != task.dimension or any(size % step or size < 4 * step for size in shape):
+        raise InputError(f"Give the config a patch of {task.dimension} sides, multiples of {step} from {4 * step} up.")
     if config.network == "segmenter":
-        return SegmentationObjective(network, config, task.network_spacing_mm, shape, data.cases, held_out.cases, device)
+        labelled, unlabelled = [c for c in data.cases if c.labels], [c for c in data.cases if not c.labels]
+        untrained = network.training  # loaded networks come ready to evaluate
+        outlined = [] if untrained else with_outlines(unlabelled, network, spacing_mm, config)
+        return SegmentationObjective(network, config, spacing_mm, shape, labelled, outlined, held_out.cases, device)
 
     def source(part: Dataset) -> PairSource:
         if segmenter:
-            part = part.with_cases(with_outlines(part.cases, segmenter, task.network_spacing_mm, config))
-        return PairSource(config, task.network_spacing_mm, device, part.pairs, part.cases, data.breaths)
+            part = part.with_cases(with_outlines(part.cases, segmenter, spacing_mm, config))
+        return PairSource(config, spacing_mm, device, part.pairs, part.cases, data.breaths)
 
     validation = source(held_out) if held_out.cases else None
     return RegistrationObjective(network, segmenter, config, source(data), validation, shape)

@@ -1,4 +1,4 @@
-"""Teaching the segmenter, from labelled images and from its own outlines of unlabelled ones."""
+"""Teaching the segmenter, from labelled images and from an earlier segmenter's outlines of the others."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -19,8 +19,6 @@ from cascadewarp.training.config import TrainingConfig
 from cascadewarp.training.randomness import chance, pick
 from cascadewarp.training.views import draw_view, random_centre_mm, to_classes
 
-_SELF_TRAINING_FROM = 0.25  # of the run; earlier outlines are too poor to learn from
-
 
 @dataclass
 class SegmentationObjective:
@@ -28,37 +26,35 @@ class SegmentationObjective:
     config: TrainingConfig
     spacing_mm: float
     shape: Sequence[int]
-    cases: Sequence[Case]
+    labelled: Sequence[Case]
+    outlined: Sequence[Case]  # once, beforehand: a network that learns from its own current outlines drifts away
     held_out: Sequence[Case]
     device: torch.device
 
     def __post_init__(self) -> None:
-        self.labelled = [case for case in self.cases if case.labels]
-        self.unlabelled = [case for case in self.cases if not case.labels]
         if not self.labelled:
-            raise InputError("No training image has labels, which a segmenter needs; fill the labels column.")
+            raise InputError("No training image has labels, which a segmenter needs; fill the fixed_labels column.")
 
-    def losses(self, progress: float) -> dict[str, Tensor]:
-        guessed = self.config.batch_size * 5 // 8 if self.unlabelled and progress > _SELF_TRAINING_FROM else 0
-        cases = [pick(self.labelled) for _ in range(self.config.batch_size - guessed)]
-        if guessed:
-            self.segmenter.eval()
-            cases += with_outlines([pick(self.unlabelled) for _ in range(guessed)], self.segmenter, self.spacing_mm, self.config)
-            self.segmenter.train()
-        images, labels = (torch.cat(part) for part in zip(*map(self._view, cases)))
-        classes = self.segmenter.architecture.classes
+    def losses(self) -> dict[str, Tensor]:
+        sources = [self.labelled, self.outlined or self.labelled]
+        views = [self._view(pick(sources[number % 2])) for number in range(self.config.batch_size)]
+        images, classes = (torch.cat(part) for part in zip(*views))
         logits = self.segmenter(images).contiguous().log_softmax(1)
         # The batch counts as one image, so that an organ missing from one patch does not upset the loss.
-        found, wanted = (part[:, 1:].transpose(0, 1)[None] for part in (logits.exp(), one_hot(labels, classes)))
-        return {"cross_entropy": functional.nll_loss(logits, labels[:, 0].long()), "dice": 1 - soft_dice(found, wanted)[0]}
+        found, wanted = (
+            part[:, 1:].transpose(0, 1)[None] for part in (logits.exp(), one_hot(classes, logits.shape[1]))
+        )
+        return {
+            "cross_entropy": functional.nll_loss(logits, classes[:, 0].long()),
+            "dice": 1 - soft_dice(found, wanted)[0],
+        }
 
     def validate(self) -> dict[str, float]:
         scores = []
         for case in self.held_out:
             if case.image and case.labels:
-                [guess] = with_outlines([replace(case, labels=None)], self.segmenter, self.spacing_mm, self.config)
-                assert guess.labels is not None
-                found, wanted = (to_classes(labels.values.cpu(), self.config) for labels in (guess.labels, case.labels))
+                guess = _outline(case.image, self.segmenter, self.spacing_mm, self.config)
+                found, wanted = (to_classes(labels.values, self.config) for labels in (guess, case.labels))
                 organs = set(wanted.unique().tolist()) - {0}
                 scores += [float(soft_dice((found == k).float(), (wanted == k).float())) for k in organs]
         return {"validation_dice": fmean(scores)} if scores else {}
@@ -67,19 +63,18 @@ class SegmentationObjective:
         points_mm = random_points_mm(self.shape, self.spacing_mm, self.config.augmentation, self.device)
         if case.image:
             points_mm += random_centre_mm(case, self.shape, self.spacing_mm).to(self.device)
-        image, labels = draw_view(case, points_mm, self.spacing_mm, self.config)
-        return 1 - image if chance(self.config.augmentation.negative_share) else image, labels
+        image, classes = draw_view(case, points_mm, self.spacing_mm, self.config)
+        return 1 - image if chance(self.config.augmentation.negative_share) else image, classes
+
+
+def with_outlines(cases: Sequence[Case], segmenter: Segmenter, spacing_mm: float, config: TrainingConfig) -> list[Case]:
+    """The cases, with the segmenter's labels where they have none."""
+    return [c if c.labels else replace(c, labels=_outline(c.frame, segmenter, spacing_mm, config)) for c in cases]
 
 
 @torch.no_grad()
-def with_outlines(cases: Sequence[Case], segmenter: Segmenter, spacing_mm: float, config: TrainingConfig) -> list[Case]:
-    """The cases, with the segmenter's labels where they have none."""
-    device, outlined = next(segmenter.parameters()).device, []
-    label_of = torch.tensor([0, *(group[0] for group in config.classes)], dtype=torch.uint8, device=device)
-    for case in cases:
-        labels: Raster | None = case.labels
-        if case.image and not labels:
-            logits = segmenter(case.image.resized(case.image.shape_at(spacing_mm, segmenter.size_multiple)).values.to(device))
-            labels = case.image.with_values(label_of[resize(logits, case.image.shape).max(1, keepdim=True).indices])
-        outlined.append(replace(case, labels=labels))
-    return outlined
+def _outline(image: Raster, segmenter: Segmenter, spacing_mm: float, config: TrainingConfig) -> Raster:
+    values = image.resized(image.shape_at(spacing_mm, segmenter.size_multiple)).values
+    logits = segmenter(values.to(next(segmenter.parameters()).device))
+    label_of = torch.tensor([0, *(group[0] for group in config.classes)], dtype=torch.uint8)
+    return image.with_values(label_of[resize(logits, image.shape).max(1, keepdim=True).indices.cpu()])

@@ -1,0 +1,114 @@
+import numpy as np
+import pytest
+import SimpleITK as sitk
+import torch
+from measures import array, determinants, inner_points, moved
+from scipy import ndimage
+
+from cascadewarp.geometry.arrays import to_array, to_tensor
+from cascadewarp.geometry.fields import apply_affine, compose, identity_points, integrate, sample
+from cascadewarp.geometry.filters import blur, evaluate_bspline, resize
+from cascadewarp.geometry.jacobian import jacobian_determinant, smallest_cell_determinant, unfold
+from cascadewarp.geometry.mapping import Mapping
+from cascadewarp.images.conversion import to_image, to_raster
+from cascadewarp.images.transforms import affine_lps_mm, covering_field, to_transform
+from cascadewarp.scan import Scan, ScanPair
+
+CPU = torch.device("cpu")
+pytestmark = [pytest.mark.parametrize("dimension", [2, 3]), pytest.mark.parametrize("seed", range(5))]
+
+
+def oblique_image(rng, dimension):
+    """Random size, spacing, origin and orientation, mirrored ones included."""
+    image = sitk.GetImageFromArray(rng.random(rng.integers(12, 30, dimension)).astype(np.float32))
+    image.SetSpacing(rng.uniform(0.4, 5, dimension).tolist())
+    image.SetOrigin(rng.uniform(-500, 500, dimension).tolist())
+    image.SetDirection((np.linalg.qr(rng.normal(size=(dimension,) * 2))[0] * rng.choice([-1, 1])).ravel().tolist())
+    return image
+
+
+def smooth_field(rng, shape, amplitude):
+    return evaluate_bspline(to_tensor(rng.normal(0, amplitude, (1, len(shape), *[6] * len(shape)))), shape)
+
+
+def test_upright_and_cropped_rasters_keep_every_voxel_in_place(dimension, seed):
+    image = oblique_image(np.random.default_rng(seed), dimension)
+    upright = to_raster(image).upright()
+    part = to_image(upright.cropped([slice(2, size - 3) for size in upright.shape]))
+    assert np.allclose(array(sitk.Resample(image, part)), array(part), atol=1e-5)
+    assert (np.diag(upright.cube_to_lps_mm) > 0).all()
+
+
+def test_the_transform_moves_points_as_the_mapping_does(dimension, seed):
+    rng = np.random.default_rng(seed)
+    fixed, moving = oblique_image(rng, dimension), oblique_image(rng, dimension)
+    upright = to_raster(fixed).upright()
+    part = upright.cropped([slice(1, size - 2) for size in upright.shape])
+    pair = ScanPair(Scan(part, np.eye(dimension + 1)), Scan(to_raster(moving).upright(), np.eye(dimension + 1)))
+    affine = torch.eye(dimension + 1)[None]
+    affine[0, :-1] += to_tensor(rng.normal(0, 0.1, (dimension, dimension + 1)))
+    mapping = Mapping(affine, smooth_field(rng, part.shape, 0.05))
+
+    transform = to_transform(affine_lps_mm(mapping, pair), covering_field(mapping, pair, fixed))
+
+    points = mapping.points(part.shape)
+    by_itk, by_torch = (
+        array(sitk.Resample(moving, to_image(part), transform)),
+        sample(pair.moving.intensity.values, points),
+    )
+    within = to_array(points.abs().amax(1))[0] < 0.9
+    assert np.allclose(by_itk[within], to_array(by_torch)[0, 0][within], atol=1e-3)
+
+
+def test_a_folding_field_on_part_of_an_image_gives_a_transform_that_folds_nowhere(dimension, seed):
+    rng = np.random.default_rng(seed)
+    fixed = oblique_image(rng, dimension)
+    raster = to_raster(fixed)
+    scan = Scan(raster.cropped([slice(3, size - 3) for size in raster.shape]), np.eye(dimension + 1))
+    mapping = Mapping(torch.eye(dimension + 1)[None], smooth_field(rng, [14] * dimension, 2))
+    assert smallest_cell_determinant(mapping.displacement).min() < 0
+    transform = to_transform(np.eye(dimension + 1), covering_field(mapping, ScanPair(scan, scan), fixed))
+    assert determinants(transform, sitk.Expand(fixed, [2] * dimension)).min() > 0
+    points = inner_points(fixed)
+    assert np.abs(moved(transform, points) - points).max() > 1
+
+
+def test_unfolding_leaves_a_sound_field_alone(dimension, seed):
+    field = smooth_field(np.random.default_rng(seed), [20] * dimension, 0.1)
+    assert unfold(field).equal(field)
+
+
+def test_jacobian_of_a_quadratic_field_is_its_analytic_value(dimension, seed):
+    rng = np.random.default_rng(seed)
+    linear, square = rng.normal(0, 0.2, (2, dimension, dimension))
+    points = np.moveaxis(to_array(identity_points(rng.integers(8, 20, dimension).tolist(), CPU))[0], 0, -1)
+    field = to_tensor(np.moveaxis(points @ linear.T + points**2 @ square.T, -1, 0))[None]
+    expected = np.linalg.det(np.eye(dimension) + linear + 2 * square * points[..., None, :])
+    inner = (slice(1, -1),) * dimension
+    assert np.allclose(to_array(jacobian_determinant(field))[0, 0][inner], expected[inner], atol=1e-4)
+
+
+def test_opposite_velocities_integrate_to_inverse_fields(dimension, seed):
+    velocity = smooth_field(np.random.default_rng(seed), [40] * dimension, 0.25)
+    there, back = integrate(velocity, 7), integrate(-velocity, 7)
+    inner = (..., *[slice(10, -10)] * dimension)
+    assert compose(there, back)[inner].abs().max() < 0.05 * (there + back)[inner].abs().max() + 1e-3
+
+
+def test_bspline_and_blur_agree_with_scipy(dimension, seed):
+    control, shape = np.random.default_rng(seed).normal(size=[15] * dimension), [24, 36, 30][:dimension]
+    positions = np.meshgrid(*((np.arange(size) + 0.5) / size * 12 + 1 for size in shape), indexing="ij")
+    tensor, inner = to_tensor(control)[None, None], (slice(5, -5),) * dimension
+    expected = ndimage.map_coordinates(control, positions, order=3, prefilter=False)
+    assert np.allclose(to_array(evaluate_bspline(tensor, shape))[0, 0], expected, atol=1e-5)
+    assert np.allclose(
+        to_array(blur(tensor, 1.2))[0, 0][inner], ndimage.gaussian_filter(control, 1.2)[inner], atol=1e-3
+    )
+
+
+def test_affine_coordinates_resize_exactly(dimension, seed):
+    rng = np.random.default_rng(seed)
+    affine = to_tensor(rng.normal(size=(1, dimension + 1, dimension + 1)))
+    old, new = rng.integers(4, 50, (2, dimension)).tolist()
+    resized = resize(apply_affine(affine, identity_points(old, CPU)), new, extrapolate=True)
+    assert torch.allclose(resized, apply_affine(affine, identity_points(new, CPU)), atol=1e-4)
