@@ -8,7 +8,7 @@ import numpy as np
 import slicer
 
 from cascadewarp import InputError
-from cascadewarp.worker import Message
+from cascadewarp.messages import Message
 from CascadeWarpLib import frames, images, transforms
 from CascadeWarpLib.client import Worker
 from CascadeWarpLib.i18n import tr as _

@@ -6,17 +6,37 @@ from typing import TYPE_CHECKING, Any
 from cascadewarp.errors import InputError
 
 if TYPE_CHECKING:
+    from cascadewarp.batch import register_batch
+    from cascadewarp.deformation import Deformation
     from cascadewarp.pipeline import register
-    from cascadewarp.result import Result
+    from cascadewarp.quality.volumes import lung_segments, volume_change
+    from cascadewarp.result import Result, load
 
-__all__ = ["InputError", "Result", "register"]
+__all__ = [
+    "Deformation",
+    "InputError",
+    "Result",
+    "load",
+    "lung_segments",
+    "register",
+    "register_batch",
+    "volume_change",
+]
 __version__ = "0.1.0"
 
-_DEFERRED = {"register": "cascadewarp.pipeline", "Result": "cascadewarp.result"}
+_DEFERRED = {
+    "Deformation": "deformation",
+    "Result": "result",
+    "load": "result",
+    "lung_segments": "quality.volumes",
+    "register": "pipeline",
+    "register_batch": "batch",
+    "volume_change": "quality.volumes",
+}
 
 
 def __getattr__(name: str) -> Any:
     # Importing torch takes a second, which `--help` and Slicer's own process must not pay.
     if name in _DEFERRED:
-        return getattr(import_module(_DEFERRED[name]), name)
+        return getattr(import_module(f"{__name__}.{_DEFERRED[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

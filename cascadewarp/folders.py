@@ -1,6 +1,7 @@
 """Writing a result folder so that no input, no stranger's file and no earlier result is ever lost to a fault."""
 
 import json
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,16 +10,18 @@ from typing import Any
 
 from cascadewarp.errors import InputError
 
-# The report goes last: a folder that has one is complete.
+# The report goes last, and lists the others: a folder whose report lists its files is complete.
 RESULT_FILES = (
     "transform.h5",
     "warped.nrrd",
     "jacobian.nrrd",
     "subtraction.nrrd",
     "overview.png",
+    "volumes.csv",
     "report.html",
     "report.json",
 )
+_STAGING = ".unfinished-"
 
 
 def saved_report(folder: Path) -> dict[str, Any] | None:
@@ -30,11 +33,25 @@ def saved_report(folder: Path) -> dict[str, Any] | None:
     return report if isinstance(report, dict) and "cascadewarp" in report else None
 
 
-def check_result_folder(folder: Path, inputs: Iterable[Path]) -> None:
+def complete_report(folder: Path, names: Iterable[str] | None = None) -> dict[str, Any] | None:
+    """The report of a finished result, if its files, or those in `names`, still have the size it gives them."""
+    report = saved_report(folder)
+    sizes = report.get("files") if report else None
+    if not isinstance(sizes, dict):
+        return None
+    paths = [folder / name for name in names or sizes]
+    return report if all(path.is_file() and path.stat().st_size == sizes.get(path.name) for path in paths) else None
+
+
+def check_folder(folder: Path) -> None:
     if any(path.exists() and not path.is_dir() for path in (folder, *folder.parents)):
         raise InputError(f"The output {folder} is a file, or lies under one; name a folder.")
+
+
+def check_result_folder(folder: Path, inputs: Iterable[Path]) -> None:
+    check_folder(folder)
     present = [folder / name for name in RESULT_FILES if (folder / name).exists()]
-    for source in inputs:
+    for source in inputs if present else ():
         if source.exists() and any(source.samefile(path) for path in present):
             raise InputError(f"The result would overwrite the input {source}; pick another output folder.")
     if present and not saved_report(folder):
@@ -46,11 +63,44 @@ def replacing_results(folder: Path, inputs: Iterable[Path]) -> Iterator[Path]:
     """Yields a staging folder, whose files take the place of the earlier result only if the block succeeds."""
     check_result_folder(folder, inputs)
     folder.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".unfinished-", dir=folder) as name:
+    for abandoned in folder.glob(f"{_STAGING}*"):
+        shutil.rmtree(abandoned, ignore_errors=True)
+    with TemporaryDirectory(prefix=_STAGING, dir=folder) as name:
         staging = Path(name)
         yield staging
-        for file in RESULT_FILES:
-            if (staging / file).exists():
-                (staging / file).replace(folder / file)
-            else:
-                (folder / file).unlink(missing_ok=True)
+        # Stopped halfway, the folder must be known as ours, and as neither the old result nor the new one.
+        (staging / "marker").write_text('{"cascadewarp": "unfinished"}\n', encoding="utf-8")
+        (staging / "marker").replace(folder / "report.json")
+        _move_results(staging, folder)
+
+
+def set_aside(folder: Path, inputs: Iterable[Path]) -> None:
+    """Moves a result that no longer answers to its inputs into the subfolder ``outdated``."""
+    if saved_report(folder):
+        for each in (folder, folder / "outdated"):
+            check_result_folder(each, inputs)
+        (folder / "outdated").mkdir(exist_ok=True)
+        _move_results(folder, folder / "outdated")
+
+
+@contextmanager
+def new_file(path: Path, overwrite: bool = False, inputs: Iterable[Path] = ()) -> Iterator[Path]:
+    """Yields a path to write to. The file appears at `path` whole, and only if the block succeeds."""
+    if path.exists():
+        if any(source.exists() and source.samefile(path) for source in inputs):
+            raise InputError(f"The output would overwrite the input {path}; pick another name.")
+        if path.is_dir() or not overwrite:
+            raise InputError(f"{path} exists already; pick another name, or pass --overwrite to replace a file.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".writing-", dir=path.parent) as name:
+        yield Path(name) / path.name
+        for written in Path(name).iterdir():  # some formats have a header and a data file
+            written.replace(path.with_name(written.name))
+
+
+def _move_results(source: Path, target: Path) -> None:
+    for file in RESULT_FILES:
+        if (source / file).exists():
+            (source / file).replace(target / file)
+        else:
+            (target / file).unlink(missing_ok=True)

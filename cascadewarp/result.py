@@ -1,8 +1,8 @@
-"""What `register` returns."""
+"""What `register` returns, and reading it back."""
 
 import json
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,19 +10,27 @@ from typing import Any
 import numpy as np
 import SimpleITK as sitk
 
-from cascadewarp.folders import replacing_results
-from cascadewarp.geometry.jacobian import jacobian_determinant
+from cascadewarp.deformation import Deformation, field_raster
+from cascadewarp.errors import InputError
+from cascadewarp.folders import complete_report, replacing_results
 from cascadewarp.geometry.raster import Raster
-from cascadewarp.images.conversion import to_image
 from cascadewarp.images.intensity import background_value
-from cascadewarp.quality.pictures import overview
-from cascadewarp.quality.report import report_html
+from cascadewarp.messages import take_image, transform_arrays
+from cascadewarp.quality.metrics import measure
+from cascadewarp.quality.pictures import overview, pictures
+from cascadewarp.quality.report import provenance, report_html
 from cascadewarp.quality.subtraction import subtract
+from cascadewarp.quality.volumes import lung_segments, volume_change
+from cascadewarp.resampling import image_like, slabs, upsampled, warped_values
+from cascadewarp.segments import Labels, read_segments
+from cascadewarp.tables import read_landmarks, table_text
+
+Landmarks = str | os.PathLike[str] | np.ndarray
 
 
 @dataclass(frozen=True)
 class Result:
-    """The images lie on the fixed image's grid and are computed when first asked for."""
+    """The images lie on the fixed image's grid. They and the figures are computed when first asked for."""
 
     fixed: sitk.Image
     moving: sitk.Image
@@ -33,13 +41,26 @@ class Result:
     input_paths: tuple[Path, ...] = ()
 
     @cached_property
+    def deformation(self) -> Deformation:
+        """Carries images and points across, and has the inverse."""
+        return _deformation(self._affine_mm, self._field, self.fixed, self.moving, self.report)
+
+    @property
+    def opposite_polarity(self) -> bool:
+        return len(self.report["negatives"]) == 1
+
+    @cached_property
     def warped(self) -> sitk.Image:
         """The moving image in its own units and pixel type, with its background where it does not reach."""
-        values = sitk.GetArrayViewFromImage(self._resampled)
-        filled = np.where(np.isnan(values), background_value(self.moving), values)
-        warped = sitk.GetImageFromArray(filled.astype(sitk.GetArrayViewFromImage(self.moving).dtype, copy=False))
-        warped.CopyInformation(self.fixed)
-        return warped
+        background = background_value(self.moving)
+        values = np.empty(self._resampled.shape, sitk.GetArrayViewFromImage(self.moving).dtype)
+        # Whole types truncate, as in ITK, so a flat region must not be left a rounding error short of its value.
+        nudge = 1 + 4 * np.finfo(self._resampled.dtype).eps if values.dtype.kind in "iu" else 1
+        for rows in slabs(values.shape):
+            slab = self._resampled[rows] * nudge
+            slab[np.isnan(slab)] = background
+            values[rows] = slab
+        return image_like(values, self.fixed)
 
     @cached_property
     def jacobian(self) -> sitk.Image:
@@ -47,35 +68,112 @@ class Result:
 
         Films differ in magnification, which is no change in the patient, so for them the mean ratio is divided out.
         """
-        scale = float(np.linalg.det(self._affine_mm)) / self.report["jacobian_divided_by"]
-        if self._field is None:
-            uniform = sitk.Image(self.fixed.GetSize(), sitk.sitkFloat32) + scale
-            uniform.CopyInformation(self.fixed)
-            return uniform
-        coarse = self._field.with_values(scale * jacobian_determinant(self._field.values))
-        return sitk.Resample(to_image(coarse), self.fixed, sitk.AffineTransform(self.fixed.GetDimension()))
+        return upsampled(self.deformation.jacobian, self.fixed)
 
     @cached_property
     def subtraction(self) -> sitk.Image | None:
         """Fixed minus the intensity-matched warped image, 0 outside the overlap; None across modalities."""
-        if not self.report["same_contrast"]:
-            return None
-        return subtract(self.fixed, self._resampled, opposite_polarity=len(self.report["negatives"]) == 1)
+        return subtract(self.fixed, self._resampled, self.opposite_polarity) if self.report["same_contrast"] else None
+
+    @cached_property
+    def record(self) -> dict[str, Any]:
+        """The content of report.json: `report`, the quality metrics, and what the result was made from."""
+        report, deformation = self.report, self.deformation
+        record = report | {name: value for name, value in provenance(report).items() if name not in report}
+        record |= {"fixed_grid": _describe_grid(self.fixed), "moving_grid": _describe_grid(self.moving)}
+        record["distance_unit"] = deformation.distance_unit
+        record["metrics"] = measure(
+            self.fixed, self.moving, deformation, report["same_contrast"], self.opposite_polarity
+        )
+        if "volume_change" not in record and report["task"] == "lung-ct" and report["verdict"] != "failed":
+            record["volume_change"] = volume_change(deformation, lungs) if (lungs := lung_segments(self.fixed)) else []
+        return record
+
+    def scored(
+        self,
+        fixed_labels: Labels | None = None,
+        moving_labels: Labels | None = None,
+        fixed_landmarks: Landmarks | None = None,
+        moving_landmarks: Landmarks | None = None,
+        reverse: "Result | None" = None,
+    ) -> "Result":
+        """This result with more in its report.
+
+        Labels of either image add "volume_change", and of both also "labels". Landmarks, as files or LPS millimetres,
+        add "landmarks". The registration of the exchanged images, `reverse`, adds "both_ways".
+        """
+        from cascadewarp.quality.scores import score_landmarks, score_segments  # SciPy's trees are slow to import
+
+        deformation, report = self.deformation, dict(self.report)
+        fixed = [] if fixed_labels is None else read_segments(fixed_labels, self.fixed, "fixed labels")
+        moving = [] if moving_labels is None else read_segments(moving_labels, self.moving, "moving labels")
+        if fixed and moving:
+            report["labels"] = score_segments(fixed, moving, deformation)
+        if (fixed or moving) and report["verdict"] != "failed":
+            report["volume_change"] = volume_change(deformation, fixed or moving, "fixed" if fixed else "moving")
+        points = [
+            read_landmarks(Path(given), self.fixed.GetDimension()) if isinstance(given, str | os.PathLike) else given
+            for given in (fixed_landmarks, moving_landmarks)
+            if given is not None
+        ]
+        if len(points) == 1:
+            raise InputError("There are landmarks for one image only; give them for both, or for neither.")
+        if points:
+            report["landmarks"] = score_landmarks(np.asarray(points[0]), np.asarray(points[1]), deformation)
+        if reverse is not None:
+            report["both_ways"] = deformation.round_trip_error(reverse.deformation)
+        sources = (fixed_labels, moving_labels, fixed_landmarks, moving_landmarks)
+        paths = tuple(Path(source).resolve() for source in sources if isinstance(source, str | os.PathLike))
+        return replace(self, report=report, input_paths=self.input_paths + paths)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write every file or none. An earlier result in `folder` is replaced; any other file is left alone."""
         with replacing_results(Path(folder), self.input_paths) as staging:
             sitk.WriteTransform(self.transform, str(staging / "transform.h5"))
-            for name in ("warped", "jacobian", "subtraction"):
+            for name in ("warped", "subtraction", "jacobian"):
                 if (image := getattr(self, name)) is not None:
                     sitk.WriteImage(image, str(staging / f"{name}.nrrd"))
-            overview(self).save(staging / "overview.png", compress_level=1)
-            page = report_html(self.report, (staging / "overview.png").read_bytes())
-            (staging / "report.html").write_text(page, encoding="utf-8")
-            (staging / "report.json").write_text(json.dumps(self.report, indent=2) + "\n", encoding="utf-8")
+            planes = pictures(self)
+            overview(next(iter(planes.values()))).save(staging / "overview.png", compress_level=1)
+            (staging / "report.html").write_text(report_html(self.record, planes), encoding="utf-8")
+            if rows := self.record.get("volume_change"):
+                (staging / "volumes.csv").write_bytes(table_text(rows).encode())
+            record = self.record | {"files": {path.name: path.stat().st_size for path in sorted(staging.iterdir())}}
+            (staging / "report.json").write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
 
     @cached_property
-    def _resampled(self) -> sitk.Image:
+    def _resampled(self) -> np.ndarray:
         """NaN outside the moving image, so that one resampling gives the overlap too."""
-        exact = sitk.sitkFloat64 if self.moving.GetSizeOfPixelComponent() == 8 else sitk.sitkFloat32
-        return sitk.Resample(self.moving, self.fixed, self.transform, sitk.sitkLinear, np.nan, exact)
+        return warped_values(self.moving, self.deformation)
+
+
+def load(folder: str | os.PathLike[str]) -> Deformation:
+    """The deformation of a saved result. A failed one is refused."""
+    folder = Path(folder)
+    report = complete_report(folder, ["transform.h5"])
+    if report is None:
+        raise InputError(f"{folder} holds no complete result; name the output folder of `cascadewarp register`.")
+    if report["verdict"] == "failed":
+        raise InputError(f"The registration in {folder} failed; register the images again before you use it.")
+    arrays = transform_arrays(sitk.ReadTransform(str(folder / "transform.h5")).Downcast())
+    displacements = field_raster(take_image(arrays, "field")) if "field" in arrays else None
+    fixed, moving = (_blank_image(**report[f"{side}_grid"]) for side in ("fixed", "moving"))
+    return _deformation(arrays["affine"], displacements, fixed, moving, report)
+
+
+def _deformation(
+    affine_mm: np.ndarray, displacements: Raster | None, fixed: sitk.Image, moving: sitk.Image, report: dict[str, Any]
+) -> Deformation:
+    return Deformation(affine_mm, displacements, fixed, moving, report["calibrated"], report["jacobian_divided_by"])
+
+
+def _describe_grid(image: sitk.Image) -> dict[str, list[float]]:
+    return {name.lower(): list(getattr(image, f"Get{name}")()) for name in ("Size", "Spacing", "Origin", "Direction")}
+
+
+def _blank_image(size: list[int], spacing: list[float], origin: list[float], direction: list[float]) -> sitk.Image:
+    image = sitk.Image(size, sitk.sitkUInt8)
+    image.SetSpacing(spacing)
+    image.SetOrigin(origin)
+    image.SetDirection(direction)
+    return image

@@ -1,9 +1,12 @@
 """Tables of files and of landmarks, as people and spreadsheets save them."""
 
 import csv
+import io
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -31,26 +34,85 @@ def read_landmark_pair(row: dict[str, Path], dimension: int) -> tuple[np.ndarray
 
 def read_landmarks(path: Path, dimension: int) -> np.ndarray:
     """Points in LPS millimetres, ``(count, dimension)``, from an x,y[,z] table or a Slicer .mrk.json or .fcsv file."""
-    try:
-        if path.suffix.lower() == ".json":
-            markup = json.loads(_read_text(path))["markups"][0]
-            points, frame = [point["position"] for point in markup["controlPoints"]], markup["coordinateSystem"]
-        elif path.suffix.lower() == ".fcsv":
-            lines = _read_text(path).splitlines()
-            points = [row[1:4] for row in csv.reader(line for line in lines if line and not line.startswith("#"))]
-            frame = "LPS" if {"# CoordinateSystem = LPS", "# CoordinateSystem = 1"} & set(lines) else "RAS"
-        else:
-            rows, delimiter = _read_rows(path, "xyz"[:dimension])
-            decimal = "," if delimiter == ";" else "."
-            points, frame = [[row[axis].replace(decimal, ".") for axis in "xyz"[:dimension]] for row in rows], "LPS"
-        points_mm = np.array(points, dtype=float)[:, :dimension]
-    except InputError:
-        raise
-    except (KeyError, IndexError, TypeError, ValueError) as error:
-        raise InputError(f"The landmarks in {path} cannot be read ({error}); give plain numbers.") from error
-    if not np.isfinite(points_mm).all():
-        raise InputError(f"The landmarks in {path} are not all finite; give plain numbers.")
-    return points_mm * ([-1, -1, 1][:dimension] if frame == "RAS" else 1)
+    return PointFile(path, dimension).points_mm
+
+
+class PointFile:
+    """A file of points that can be written again with the points elsewhere and all else, such as names, as it was."""
+
+    def __init__(self, path: Path, dimension: int) -> None:
+        self._entries: list[Any]  # each holds a point's coordinates under `_keys`
+        self._keys: Sequence[int | str]
+        self._text: Callable[[], str]
+        try:
+            parse = {".json": self._parse_markups, ".fcsv": self._parse_fcsv}.get(
+                path.suffix.lower(), self._parse_table
+            )
+            frame = parse(path, dimension)
+            self._signs = np.array({"LPS": [1, 1, 1], "RAS": [-1, -1, 1]}[frame][:dimension])
+            points = np.array([[entry[key] for key in self._keys] for entry in self._entries], dtype=float)
+            self.points_mm = points.reshape(-1, dimension) * self._signs
+        except InputError:
+            raise
+        except (AttributeError, KeyError, IndexError, TypeError, ValueError, csv.Error) as error:
+            raise InputError(f"The landmarks in {path} cannot be read ({error}); give plain numbers.") from error
+        if not self._entries or not np.isfinite(self.points_mm).all():
+            raise InputError(f"The landmarks in {path} are missing or not all finite; give plain numbers.")
+
+    def text_with(self, points_mm: np.ndarray) -> str:
+        for entry, point in zip(self._entries, (points_mm * self._signs).round(4).tolist()):
+            for key, value in zip(self._keys, point):
+                entry[key] = value
+        return self._text()
+
+    def _parse_markups(self, path: Path, dimension: int) -> str:
+        document = json.loads(_read_text(path))
+        markup, *others = document["markups"]
+        if others or markup.get("type") in ("ROI", "Plane") or markup.get("coordinateUnits", "mm") != "mm":
+            raise InputError(f"{path} is not one list of points, line, angle or curve in millimetres; save it as one.")
+        if any(point.get("positionStatus", "defined") != "defined" for point in markup["controlPoints"]):
+            raise InputError(f"{path} has points that are not placed; place or delete them.")
+        for measurement in markup.get("measurements", []):
+            measurement.pop("value", None)  # a length or an angle does not survive the move
+        self._entries, self._keys = [point["position"] for point in markup["controlPoints"]], range(dimension)
+        self._text = lambda: json.dumps(document, indent=2) + "\n"
+        return str(markup["coordinateSystem"])
+
+    def _parse_fcsv(self, path: Path, dimension: int) -> str:
+        lines = [line.strip() for line in _read_text(path).splitlines()]
+        comments = [line for line in lines if line.startswith("#")]
+        self._entries = list(csv.reader(line for line in lines if line and not line.startswith("#")))
+        self._keys = range(1, 1 + dimension)
+        self._text = lambda: "".join(f"{line}\n" for line in comments) + _csv_text(self._entries)
+        frame = re.search(r"CoordinateSystem\s*=\s*(\w+)", "\n".join(comments), re.IGNORECASE)
+        name = frame[1].upper() if frame else "RAS"
+        return {"0": "RAS", "1": "LPS"}.get(name, name)
+
+    def _parse_table(self, path: Path, dimension: int) -> str:
+        self._keys = list("xyz"[:dimension])
+        self._entries, delimiter = _read_rows(path, "xyz"[:dimension])
+        if delimiter == ";":
+            for row in self._entries:
+                row.update({axis: row[axis].replace(",", ".") for axis in self._keys})
+        self._text = lambda: table_text(self._entries)
+        return "LPS"
+
+
+def table_text(rows: Sequence[Mapping[str, object]], columns: Sequence[str] = ()) -> str:
+    """CSV with a header. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    columns = columns or list(dict.fromkeys(name for row in rows for name in row))
+    cells = [columns, *([row.get(name) for name in columns] for row in rows)]
+    return _csv_text([f"'{cell}" if _is_formula(cell) else cell for cell in row] for row in cells)
+
+
+def _is_formula(cell: object) -> bool:
+    return isinstance(cell, str | Path) and re.match(r"(?![+-]?[\d.]+$)[=+\-@\t\r]", str(cell)) is not None
+
+
+def _csv_text(rows: Iterable[Iterable[object]]) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerows(rows)
+    return text.getvalue()
 
 
 def _read_text(path: Path) -> str:

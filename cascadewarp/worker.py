@@ -1,76 +1,28 @@
-"""The child process in which a host application runs registrations: `python -m cascadewarp.worker`.
+"""The child process in which a host application runs the engine: `python -m cascadewarp.worker`.
 
 It speaks over its standard input and output, and ends as soon as its input closes, so it never outlives the host.
-After a greeting line, each message is a JSON header followed by the raw bytes of the arrays that the header lists.
+After a greeting line, both sides send the messages of `cascadewarp.messages`.
 
-    host -> worker   register {options}, cancel
+    host -> worker   register {options, transform_only}, one of the jobs in `cascadewarp.jobs`, cancel
     worker -> host   device {name}, progress {fraction, stage}, and last one of
-                     result {report}, refused {text}, error {text, details}, cancelled
-
-An image `name` travels as two arrays: `name`, indexed [(z,) y, x(, channel)], and `name.grid`, the homogeneous matrix
-from (x, y(, z)) indices to physical points. The host imports this file for the format, so its top imports only NumPy.
+                     result, refused {text}, error {text, details}, cancelled
 """
 
-import json
 import os
 import queue
-import struct
 import sys
 import threading
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import IO, TYPE_CHECKING, Any
-
-import numpy as np
+from pathlib import Path
+from typing import IO, Any
 
 import cascadewarp
+from cascadewarp.messages import GREETING, Message, take_image, transform_arrays
 
-if TYPE_CHECKING:
-    import SimpleITK as sitk
-
-GREETING = b"cascadewarp worker "  # then the process id and a newline
-_HEADER_LENGTH = struct.Struct("<I")
 _INPUTS = ("fixed", "moving", "fixed_mask", "moving_mask")
 _OUTPUTS = {"warped": "Warping the image", "jacobian": "Computing the Jacobian", "subtraction": "Subtracting"}
 _REGISTRATION_SHARE = 0.75  # of the progress bar; the outputs take the rest
-
-
-@dataclass(frozen=True)
-class Message:
-    kind: str
-    values: dict[str, Any] = field(default_factory=dict)
-    arrays: dict[str, np.ndarray] = field(default_factory=dict)
-
-    def write(self, stream: IO[bytes]) -> None:
-        layout = {name: [array.dtype.str, array.shape] for name, array in self.arrays.items()}
-        header = json.dumps([self.kind, self.values, layout]).encode()
-        _write_all(stream, memoryview(_HEADER_LENGTH.pack(len(header)) + header))
-        for array in self.arrays.values():
-            _write_all(stream, np.ascontiguousarray(array).data.cast("B"))
-
-    @classmethod
-    def read(cls, stream: IO[bytes]) -> "Message":
-        """The next message. Raises EOFError if the stream ends before it is complete."""
-        (length,) = _HEADER_LENGTH.unpack(_read_array(stream, "u1", [_HEADER_LENGTH.size]).tobytes())
-        kind, values, layout = json.loads(_read_array(stream, "u1", [length]).tobytes())
-        return cls(kind, values, {name: _read_array(stream, *entry) for name, entry in layout.items()})
-
-
-def _write_all(stream: IO[bytes], remaining: memoryview) -> None:
-    while remaining:
-        remaining = remaining[stream.write(remaining) :]
-
-
-def _read_array(stream: Any, dtype: str, shape: list[int]) -> np.ndarray:
-    array = np.empty(shape, dtype)
-    remaining = array.data.cast("B")
-    while remaining:
-        count = stream.readinto(remaining)
-        if not count:
-            raise EOFError
-        remaining = remaining[count:]
-    return array
 
 
 class _CancelledError(Exception):
@@ -93,7 +45,7 @@ def main() -> None:
 
     while True:
         try:
-            _register(requests.get(), send)
+            _serve(requests.get(), send)
         except _CancelledError:
             Message("cancelled").write(outgoing)
         except cascadewarp.InputError as error:
@@ -131,11 +83,21 @@ def _listen(incoming: IO[bytes], requests: queue.SimpleQueue[Message], cancelled
         os._exit(1)
 
 
+def _serve(request: Message, send: Callable[[Message], None]) -> None:
+    if request.kind == "register":
+        _register(request, send)
+    else:
+        from cascadewarp import jobs
+
+        send(jobs.run(request))
+
+
 def _register(request: Message, send: Callable[[Message], None]) -> None:
     def report(fraction: float, stage: str) -> None:
         send(Message("progress", {"fraction": float(fraction), "stage": stage}))
 
     from cascadewarp.devices import choose_device, describe_device
+    from cascadewarp.quality.report import provenance
 
     options = request.values["options"]
     images: dict[str, Any] = {name: take_image(request.arrays, name) for name in _INPUTS if name in request.arrays}
@@ -149,49 +111,13 @@ def _register(request: Message, send: Callable[[Message], None]) -> None:
 
     arrays = transform_arrays(result.transform)
     outputs = {}  # the arrays are views, valid while these images live
-    for index, (name, stage) in enumerate(_OUTPUTS.items()):
+    for index, (name, stage) in enumerate(() if request.values.get("transform_only") else _OUTPUTS.items()):
         report(_REGISTRATION_SHARE + (1 - _REGISTRATION_SHARE) * index / len(_OUTPUTS), stage)
         outputs[name] = getattr(result, name)
         if outputs[name] is not None:
             arrays[name] = sitk.GetArrayViewFromImage(outputs[name])
-    send(Message("result", {"report": result.report}, arrays))
-
-
-def take_image(arrays: dict[str, np.ndarray], name: str) -> "sitk.Image":
-    """Moves the image `name` out of a message's arrays."""
-    import SimpleITK as sitk
-
-    pixels, index_to_physical = arrays.pop(name), arrays.pop(f"{name}.grid")
-    axes, origin = index_to_physical[:-1, :-1], index_to_physical[:-1, -1]
-    spacing = np.linalg.norm(axes, axis=0)
-    image = sitk.GetImageFromArray(pixels, isVector=pixels.ndim > len(axes))
-    image.SetSpacing(spacing.tolist())
-    image.SetDirection((axes / spacing).ravel().tolist())
-    image.SetOrigin(origin.tolist())
-    return image
-
-
-def transform_arrays(transform: "sitk.Transform") -> dict[str, np.ndarray]:
-    """`affine`, a homogeneous matrix, and if there is one the displacement `field` that is applied before it."""
-    import SimpleITK as sitk
-
-    parts = [transform]
-    if isinstance(transform, sitk.CompositeTransform):
-        parts = [transform.GetNthTransform(index) for index in range(transform.GetNumberOfTransforms())]
-    dimension = transform.GetDimension()
-    arrays = {"affine": _matrix_of(parts[0].TransformPoint, dimension)}
-    if len(parts) > 1:
-        displacements = sitk.DisplacementFieldTransform(parts[1]).GetDisplacementField()
-        arrays["field"] = sitk.GetArrayFromImage(displacements)
-        arrays["field.grid"] = _matrix_of(displacements.TransformContinuousIndexToPhysicalPoint, dimension)
-    return arrays
-
-
-def _matrix_of(affine_map: Callable[[list[float]], tuple[float, ...]], dimension: int) -> np.ndarray:
-    matrix = np.eye(dimension + 1)
-    matrix[:-1, -1] = affine_map([0.0] * dimension)
-    matrix[:-1, :-1] = np.transpose([affine_map(unit) - matrix[:-1, -1] for unit in np.eye(dimension).tolist()])
-    return matrix
+    facts = provenance(result.report, Path(options["weights"]) if options.get("weights") else None)
+    send(Message("result", {"report": result.report | facts}, arrays))
 
 
 if __name__ == "__main__":

@@ -131,10 +131,10 @@ def test_batch_scores_each_row_and_goes_on_past_a_bad_one(films, film_result, tm
     assert (good["verdict"], float(good["dice"]), float(good["landmark_error"])) == (
         "ok",
         1,
-        pytest.approx(5, abs=0.01),
+        pytest.approx(5 / films[1].GetSpacing()[0], abs=0.01),  # in pixels
     )
     assert not (tmp_path / "out/0001").exists()
-    assert set(contents(tmp_path / "out/0002")) == FILES
+    assert set(contents(tmp_path / "out/0002")) == FILES | {"volumes.csv"}
 
 
 @pytest.mark.parametrize("example", ["radiograph", "ct"])

@@ -8,7 +8,7 @@ import vtk
 from scenes import AS_PNG, addVolume, bend, matrix, mismatch, putUnder, voxels, waves
 
 from cascadewarp import InputError
-from cascadewarp.worker import take_image
+from cascadewarp.messages import take_image
 from CascadeWarpLib import frames, images
 from CascadeWarpLib.registration import checkInputs
 

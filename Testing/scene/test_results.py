@@ -7,7 +7,7 @@ import slicer
 import vtk
 from scenes import AS_PNG, addVolume, bend, matrix, mismatch, putUnder, saveAndReload, voxels, waves
 
-from cascadewarp.worker import take_image, transform_arrays
+from cascadewarp.messages import take_image, transform_arrays
 from CascadeWarpLib import frames, images, summary, transforms, views
 from CascadeWarpLib.results import Result, addResult
 

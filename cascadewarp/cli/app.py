@@ -1,12 +1,15 @@
 """The commands and their options."""
 
+import os
 import sys
+from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option, Typer
 
+from cascadewarp.cli import saved
 from cascadewarp.cli.console import FAILED, REFUSED, one_sentence_errors, progress_bar, warn
 from cascadewarp.folders import check_result_folder
 from cascadewarp.options import DeviceName, Options, Polarity, Quality, TaskName
@@ -31,6 +34,9 @@ Smoothness = Annotated[float, Option(help="From 0 (flexible) to 1 (stiff).")]
 PolarityOption = Annotated[Polarity, Option(help="Which radiographs are negatives; auto judges by the pixels.")]
 WeightsOption = Annotated[Path | None, Option(help="A weights.npz made by `cascadewarp train`.")]
 Mask = Annotated[Path | None, Option(help="Only where this image is not 0 does its image steer.")]
+Labels = Annotated[Path | None, Option(help="A label map or .seg.nrrd file that scores the result and never steers.")]
+Landmarks = Annotated[Path | None, Option(help="A .csv, .fcsv or .mrk.json file that scores the result.")]
+BothWays = Annotated[bool, Option("--both-ways", help="Also register the other way, and report the consistency.")]
 
 
 @app.command()
@@ -48,16 +54,23 @@ def register(
     fixed_mask: Mask = None,
     moving_mask: Mask = None,
     weights: WeightsOption = None,
+    fixed_labels: Labels = None,
+    moving_labels: Labels = None,
+    fixed_landmarks: Landmarks = None,
+    moving_landmarks: Landmarks = None,
+    both_ways: BothWays = False,
 ) -> None:
     """Register one pair of images."""
     options = Options(task, quality, device, affine_only, smoothness, polarity, weights)
-    check_result_folder(output, filter(None, (fixed, moving, fixed_mask, moving_mask)))
+    named = {"fixed": fixed, "moving": moving, "fixed_mask": fixed_mask, "moving_mask": moving_mask}
+    named |= {"fixed_labels": fixed_labels, "moving_labels": moving_labels}
+    named |= {"fixed_landmarks": fixed_landmarks, "moving_landmarks": moving_landmarks}
+    files = {name: path for name, path in named.items() if path}
+    check_result_folder(output, files.values())
     with progress_bar() as progress:
-        from cascadewarp import pipeline
+        from cascadewarp.batch import register_files
 
-        result = pipeline.register(
-            fixed, moving, fixed_mask=fixed_mask, moving_mask=moving_mask, progress=progress, **asdict(options)
-        )
+        result = register_files(files, options, both_ways, progress)
         progress(1, "Writing")
         result.save(output)
     _conclude(result, output)
@@ -75,23 +88,31 @@ def batch(
     smoothness: Smoothness = 0.5,
     polarity: PolarityOption = "auto",
     weights: WeightsOption = None,
+    both_ways: BothWays = False,
 ) -> None:
-    """Register every pair in a table."""
-    from cascadewarp.tables import read_file_table
+    """Register every pair in a table. Run it again to resume."""
+    _run_batch(pairs, output, Options(task, quality, device, affine_only, smoothness, polarity, weights), both_ways)
 
-    options = Options(task, quality, device, affine_only, smoothness, polarity, weights)
-    rows, verdicts = read_file_table(pairs), []
-    with progress_bar() as progress:
-        from cascadewarp.batch import register_rows
 
-        for line in register_rows(rows, output, options):
-            verdicts.append(str(line["verdict"]))
-            progress(len(verdicts) / len(rows), f"{len(verdicts)} of {len(rows)} pairs")
-            if line["verdict"] != "ok":
-                warn(f"Row {line['row']}, {line['verdict']}: {line['message']}")
-    counts = ", ".join(f"{verdicts.count(verdict)} {verdict}" for verdict in dict.fromkeys(verdicts))
-    print(f"{counts}. Summary: {output / 'summary.csv'}")
-    sys.exit(FAILED if {"failed", "error"} & set(verdicts) else REFUSED if "refused" in verdicts else 0)
+@app.command()
+@one_sentence_errors()
+def phases(
+    fixed: Annotated[Path, Argument(help="The reference phase.")],
+    moving: Annotated[list[Path], Argument(help="The phases to register to it, in order.")],
+    output: Output,
+    task: TaskOption = "auto",
+    quality: QualityOption = "standard",
+    device: DeviceOption = "auto",
+    smoothness: Smoothness = 0.5,
+    weights: WeightsOption = None,
+) -> None:
+    """Register the phases of a 4D CT to one of them."""
+    options = Options(task, quality, device, smoothness=smoothness, weights=weights)
+    _run_batch([{"fixed": fixed, "moving": phase} for phase in moving], output, options, both_ways=False)
+
+
+for command in (saved.apply, saved.invert, saved.volumes):
+    app.command()(one_sentence_errors()(command))
 
 
 @app.command()
@@ -141,13 +162,27 @@ def demo(
     _conclude(result, output)
 
 
+def _run_batch(pairs: Path | list[dict[str, Path]], output: Path, options: Options, both_ways: bool) -> None:
+    def log(line: dict[str, Any]) -> None:
+        kept = " (kept from an earlier run)" if line.get("resumed") else ""
+        warn(f"Row {line['row']}, {line['verdict']}{kept}. {line['message']}".strip())
+
+    with progress_bar() as progress:
+        from cascadewarp.batch import register_batch
+
+        lines = register_batch(pairs, output, both_ways=both_ways, progress=progress, on_row=log, **asdict(options))
+    verdicts = Counter(line["verdict"] for line in lines)
+    if os.environ.get("RANK", "0") == "0":
+        counts = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items())
+        print(f"{counts}. Summary: {output / 'summary.csv'}", flush=True)
+    sys.exit(FAILED if verdicts["failed"] or verdicts["error"] else REFUSED if verdicts["refused"] else 0)
+
+
 def _conclude(result: "Result", output: Path) -> None:
     report = result.report
     for sentence in report["warnings"]:
         warn(sentence)
-    print(
-        f"{report['verdict']}: {report['task']} in {report['seconds']:.2f} s on {report['device']}. Report: {output / 'report.html'}"
-    )
+    print("{verdict}: {task} in {seconds:.2f} s on {device}.".format_map(report), f"Report: {output / 'report.html'}")
     sys.exit(FAILED if report["verdict"] == "failed" else 0)
 
 

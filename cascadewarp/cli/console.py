@@ -1,5 +1,6 @@
 """What the command line shows: progress, messages and exit statuses."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,7 +17,8 @@ def progress_bar() -> Iterator[Callable[[float, str], None]]:
 
     console = Console(stderr=True)
     columns = BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+    shown = console.is_terminal and os.environ.get("LOCAL_RANK", "0") == "0"  # torchrun's processes share a terminal
+    with Progress(*columns, console=console, transient=True, disable=not shown) as bar:
         task = bar.add_task("Starting", total=1)
         yield lambda fraction, description: bar.update(task, completed=fraction, description=description)
 

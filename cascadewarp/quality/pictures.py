@@ -6,8 +6,8 @@ import numpy as np
 import SimpleITK as sitk
 from PIL import Image, ImageDraw, ImageFont
 
-from cascadewarp.images.conversion import cube_to_lps_mm
-from cascadewarp.images.intensity import sample_values
+from cascadewarp.images.conversion import cube_to_lps_mm, to_image
+from cascadewarp.images.intensity import background_value, sample_values
 
 if TYPE_CHECKING:
     from cascadewarp.result import Result
@@ -16,57 +16,109 @@ JACOBIAN_RANGE = 2  # the colours run from 1/2 to 2
 _SIDE_PIXELS = 400
 _CAPTION_PIXELS = 28
 _BLUE_WHITE_RED = np.array([[33, 102, 172], [247, 247, 247], [178, 24, 43]])
+_FOLDING_RGB = (255, 242, 0)
+# The LPS directions of right, down and into the picture.
+_PLANES = {
+    "coronal": [[1, 0, 0], [0, 0, -1], [0, 1, 0]],
+    "axial": [[1, 0, 0], [0, 1, 0], [0, 0, 1]],
+    "sagittal": [[0, 1, 0], [0, 0, -1], [-1, 0, 0]],
+}
+_OVERVIEW_CAPTIONS = {
+    "fixed": "Fixed",
+    "moving": "Moving",
+    "warped": "Moving, warped",
+    "checkerboard": "Checkerboard",
+    "subtraction": "Fixed minus warped (bright: higher in fixed)",
+    "jacobian": "Jacobian (in moving: blue half, red twice the size)",
+}
+Panels = dict[str, Image.Image]
 
 
-def overview(result: "Result") -> Image.Image:
-    """Captioned panels: the images before and after, the subtraction or a checkerboard, and the Jacobian."""
-    fixed, warped = (_grey(_view(image), image) for image in (result.fixed, result.warped))
-    panels = {"Fixed": fixed, "Moving": _grey(_view(result.moving), result.moving), "Moving, warped": warped}
-    rows, columns = np.indices(fixed.shape[:2]) // (_SIDE_PIXELS // 8)
-    panels["Checkerboard"] = np.where((rows + columns)[..., None] % 2, fixed, warped)
-    if result.subtraction is not None:
-        low, high = _window(result.fixed)
-        difference = 127.5 + 255 * np.nan_to_num(_view(result.subtraction)) / (0.6 * (high - low))
-        panels["Fixed minus warped (bright: higher in fixed)"] = difference[..., None].repeat(3, -1)
-    position = np.nan_to_num(np.log(np.abs(_view(result.jacobian))) / np.log(JACOBIAN_RANGE))
+def pictures(result: "Result") -> dict[str, Panels]:
+    """The panels of a film, or of each of three planes through a volume."""
+    if result.fixed.GetDimension() == 2:
+        return {"film": _panels(result, np.eye(2), np.zeros(2))}
+    # The midline shows little but spine and mediastinum, so the sagittal plane lies to the patient's right.
+    right_mm = np.abs(cube_to_lps_mm(result.fixed)[0, :3]).sum() * np.array([-0.35, 0, 0])
+    return {
+        name: _panels(result, np.transpose(axes), right_mm * (name == "sagittal")) for name, axes in _PLANES.items()
+    }
+
+
+def jacobian_rgb(ratios: np.ndarray) -> np.ndarray:
+    position = np.log(np.nan_to_num(ratios, nan=1).clip(1e-9)) / np.log(JACOBIAN_RANGE)
     colours = np.stack([np.interp(position, [-1, 0, 1], channel) for channel in _BLUE_WHITE_RED.T], -1)
-    panels["Jacobian (in moving: blue half, red twice the size)"] = (0.45 * fixed + 0.55 * colours) * ~np.isnan(
-        _view(result.fixed)
-    )[..., None]
-    return _sheet(panels)
+    return np.where((ratios <= 0)[..., None], _FOLDING_RGB, colours)
 
 
-def _view(image: sitk.Image) -> np.ndarray:
-    """A square picture of a film, or of a volume's middle coronal plane; NaN beyond the image."""
+def overview(panels: Panels) -> Image.Image:
+    """One captioned sheet: the images before and after, a checkerboard, the subtraction and the Jacobian."""
+    height = _SIDE_PIXELS + _CAPTION_PIXELS
+    sheet = Image.new("RGB", (3 * _SIDE_PIXELS, 2 * height))
+    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(15)
+    for number, name in enumerate(name for name in _OVERVIEW_CAPTIONS if name in panels):
+        left, top = number % 3 * _SIDE_PIXELS, number // 3 * height
+        sheet.paste(panels[name], (left, top + _CAPTION_PIXELS))
+        pen.text((left + 6, top + 6), _OVERVIEW_CAPTIONS[name], "white", font)
+    return sheet
+
+
+def _panels(result: "Result", direction: np.ndarray, shift_mm: np.ndarray) -> Panels:
+    grid, moving_image = _plane(result.fixed, direction, shift_mm), result.moving
+    window, moving_window = _window(result.fixed), _window(moving_image)
+    if result.opposite_polarity:
+        moving_window = moving_window[::-1]
+    plain, small = _view(result.fixed, grid), _shrunk(moving_image)
+    fixed, warped = _grey(plain, window), _grey(_view(small, grid, result.transform), moving_window)
+    before = _grey(_view(small, grid), moving_window)
+    rows, columns = np.indices(fixed.shape) // (_SIDE_PIXELS // 8)
+    colours = jacobian_rgb(_view(to_image(result.deformation.jacobian), grid))
+    panels = {
+        "fixed": fixed,
+        "moving": _grey(_view(small, _plane(moving_image, direction, shift_mm)), moving_window),
+        "warped": warped,
+        "before": np.stack([before, fixed, before], -1),
+        "after": np.stack([warped, fixed, warped], -1),
+        "checkerboard": np.where((rows + columns) % 2, fixed, warped),
+        "jacobian": (0.45 * fixed[..., None] + 0.55 * colours) * ~np.isnan(plain)[..., None],
+    }
+    if result.subtraction is not None:
+        reach = 0.3 * (window[1] - window[0])
+        panels["subtraction"] = _grey(_view(result.subtraction, grid), (-reach, reach))
+    return {name: Image.fromarray(panel.astype(np.uint8)) for name, panel in panels.items()}
+
+
+def _plane(image: sitk.Image, direction: np.ndarray, shift_mm: np.ndarray) -> sitk.Image:
+    """A square grid that holds the image's cross-section, `shift_mm` from its centre."""
     n, cube = image.GetDimension(), cube_to_lps_mm(image)
-    direction = np.eye(2) if n == 2 else np.array([[1.0, 0, 0], [0, 0, 1], [0, -1, 0]])
     spacing_mm = 2 * np.abs(direction.T @ cube[:n, :n]).sum(1)[:2].max() / _SIDE_PIXELS
-    if n == 2:  # block means, or a large film would alias
-        image = sitk.BinShrink(image, [max(1, int(spacing_mm / own)) for own in image.GetSpacing()])
-    origin = cube[:n, n] - direction[:, :2].sum(1) * spacing_mm * (_SIDE_PIXELS - 1) / 2
+    origin = cube[:n, n] + shift_mm - direction[:, :2].sum(1) * spacing_mm * (_SIDE_PIXELS - 1) / 2
     grid = sitk.Image([_SIDE_PIXELS, _SIDE_PIXELS, 1][:n], sitk.sitkFloat32)
     grid.SetOrigin(origin.tolist())
     grid.SetSpacing([spacing_mm] * n)
-    grid.SetDirection(direction.ravel().tolist())
-    plane = sitk.Resample(image, grid, sitk.Transform(n, sitk.sitkIdentity), sitk.sitkLinear, np.nan, sitk.sitkFloat32)
+    grid.SetDirection(direction.astype(float).ravel().tolist())
+    return grid
+
+
+def _shrunk(image: sitk.Image) -> sitk.Image:
+    """Block means of a large film, which would otherwise alias."""
+    blocks = [max(1, size // _SIDE_PIXELS) for size in image.GetSize()]
+    return sitk.BinShrink(image, blocks) if image.GetDimension() == 2 and max(blocks) > 1 else image
+
+
+def _view(image: sitk.Image, grid: sitk.Image, transform: sitk.Transform | None = None) -> np.ndarray:
+    """NaN beyond the image."""
+    transform = transform or sitk.AffineTransform(grid.GetDimension())
+    plane = sitk.Resample(_shrunk(image), grid, transform, sitk.sitkLinear, np.nan, sitk.sitkFloat32)
     return sitk.GetArrayFromImage(plane).reshape(_SIDE_PIXELS, _SIDE_PIXELS)
 
 
 def _window(image: sitk.Image) -> tuple[float, float]:
     low, high = np.percentile(sample_values(image), [0.5, 99.5])
+    low = max(low, background_value(image))
     return float(low), float(max(high, low + 1e-6))
 
 
-def _grey(view: np.ndarray, image: sitk.Image) -> np.ndarray:
-    return np.nan_to_num(np.interp(view, _window(image), [0, 255]))[..., None].repeat(3, -1)
-
-
-def _sheet(panels: dict[str, np.ndarray]) -> Image.Image:
-    height = _SIDE_PIXELS + _CAPTION_PIXELS
-    sheet = Image.new("RGB", (3 * _SIDE_PIXELS, 2 * height))
-    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(15)
-    for number, (caption, panel) in enumerate(panels.items()):
-        left, top = number % 3 * _SIDE_PIXELS, number // 3 * height
-        sheet.paste(Image.fromarray(panel.clip(0, 255).astype(np.uint8)), (left, top + _CAPTION_PIXELS))
-        pen.text((left + 6, top + 6), caption, "white", font)
-    return sheet
+def _grey(view: np.ndarray, window: tuple[float, float]) -> np.ndarray:
+    black, white = window
+    return np.nan_to_num(255 * (view.astype(float) - black) / (white - black)).clip(0, 255)

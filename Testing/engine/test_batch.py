@@ -1,0 +1,100 @@
+"""Resuming a batch, and sharing it between processes."""
+
+import csv
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+import SimpleITK as sitk
+from test_command_line import contents, run
+
+import cascadewarp
+from cascadewarp.networks.weights import shipped_weights
+
+
+@pytest.fixture
+def cohort(films, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, film in zip(("a", "b", "c"), (*films, films[1])):
+        sitk.WriteImage(sitk.BinShrink(film, [2, 2]), f"{name}.nrrd")
+    Path("pairs.csv").write_text("fixed,moving\na.nrrd,b.nrrd\na.nrrd,c.nrrd\n")
+
+
+def redone(**options):
+    lines = cascadewarp.register_batch("pairs.csv", "out", quality="fast", **options)
+    return [line["row"] for line in lines if not line.get("resumed")]
+
+
+def verdicts():
+    return [line["verdict"] for line in csv.DictReader(Path("out/summary.csv").read_text().splitlines())]
+
+
+def test_an_interrupted_batch_goes_on_where_it_stopped(cohort, monkeypatch):
+    replace = Path.replace
+
+    def interrupted(source, target):
+        if target == Path("out/0002/jacobian.nrrd"):
+            raise KeyboardInterrupt
+        return replace(source, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", interrupted)
+        assert run("batch", "pairs.csv", "-o", "out", "--quality", "fast").exit_code == 1
+    assert verdicts()[1] == "pending"
+    with pytest.raises(cascadewarp.InputError, match="no complete result"):
+        cascadewarp.load("out/0002")
+    first = contents(Path("out/0001"))
+    assert redone() == [2]
+    assert contents(Path("out/0001")) == first
+    summary = Path("out/summary.csv").read_text()
+    assert redone() == []
+    assert Path("out/summary.csv").read_text() == summary
+
+
+def test_whatever_changed_is_done_again(cohort):
+    shutil.copy(shipped_weights("chest-xray"), "mine.npz")
+    assert redone(weights="mine.npz") == [1, 2]
+    stamp, content = Path("c.nrrd").stat(), Path("c.nrrd").read_bytes()
+    Path("c.nrrd").write_bytes(content[:-2] + b"\1\1")
+    os.utime("c.nrrd", ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
+    assert redone(weights="mine.npz") == [2]
+    Path("out/0001/warped.nrrd").write_bytes(b"cut")
+    assert redone(weights="mine.npz") == [1]
+
+    Path("pairs.csv").write_text("fixed,moving\na.nrrd,b.nrrd\n")
+    assert redone(weights="mine.npz") == []
+    assert [path.name for path in Path("out/0002").iterdir()] == ["outdated"]
+    assert redone(weights="mine.npz", smoothness=0.6) == [1]
+    with zipfile.ZipFile("mine.npz", "a") as archive:
+        archive.comment = b"another file under the same name"
+    assert redone(weights="mine.npz", smoothness=0.6) == [1]
+
+    Path("b.nrrd").unlink()
+    assert redone(weights="mine.npz", smoothness=0.6) == [1]
+    assert verdicts() == ["refused"]
+    assert [path.name for path in Path("out/0001").iterdir()] == ["outdated"]
+
+
+def test_phases_go_to_numbered_folders(cohort):
+    assert run("phases", "a.nrrd", "b.nrrd", "c.nrrd", "-o", "out", "--quality", "fast").exit_code == 0
+    assert redone() == []
+
+
+def test_both_ways_measures_a_second_registration(cohort):
+    assert run("register", "a.nrrd", "b.nrrd", "-o", "out", "--both-ways", "--affine-only").exit_code == 0
+    assert "Consistency of both directions" in Path("out/report.html").read_text()
+
+
+def test_torchrun_shares_the_rows_and_a_bad_one_stops_no_other_process(cohort):
+    Path("pairs.csv").write_text("fixed,moving\na.nrrd,absent.nrrd\na.nrrd,b.nrrd\n")
+    command = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
+    command += ["--nproc-per-node", "2", "-m", "cascadewarp", "batch", "pairs.csv", "-o", "out", "--quality", "fast"]
+    environment = os.environ | {"PYTHONPATH": str(Path(cascadewarp.__file__).parents[1])}
+    finished = subprocess.run(command, capture_output=True, text=True, timeout=300, env=environment, check=False)
+    assert verdicts()[0] == "refused", finished.stderr
+    assert verdicts()[1] in ("ok", "check"), finished.stderr
+    assert (finished.stderr.count("Row 2, "), finished.stdout.count("Summary")) == (1, 1)

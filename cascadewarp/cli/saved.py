@@ -1,0 +1,90 @@
+"""The commands that work on a saved result."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+import cascadewarp
+from cascadewarp.cli.console import warn
+from cascadewarp.errors import InputError
+from cascadewarp.folders import RESULT_FILES, new_file, saved_report
+from cascadewarp.quality.sheets import describe_residual, volume_table
+
+Folder = Annotated[Path, Argument(help="The output folder of `cascadewarp register`.")]
+OutputFile = Annotated[Path, Option("--output", "-o", help="The file to write.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output file if it exists.")]
+_POINT_SUFFIXES = (".csv", ".tsv", ".txt", ".fcsv", ".json")
+
+
+def apply(
+    result: Folder,
+    source: Annotated[Path, Argument(help="An image, label map, .seg.nrrd, or points (.csv, .fcsv, .mrk.json).")],
+    output: OutputFile,
+    to: Annotated[Literal["fixed", "moving"], Option(help="The image to carry it to, from the other.")] = "fixed",
+    kind: Annotated[Literal["auto", "labels", "image"], Option(help="Labels keep their whole values.")] = "auto",
+    overwrite: Overwrite = False,
+) -> None:
+    """Carry an image, contours or points from one registered image to the other."""
+    import SimpleITK as sitk
+
+    from cascadewarp.tables import PointFile
+
+    are_points = source.suffix.lower() in _POINT_SUFFIXES
+    if are_points and output.suffix.lower() != source.suffix.lower():
+        raise InputError(f"Points keep their format; give the output the ending {source.suffix}.")
+    deformation = _load(result)
+    with new_file(output, overwrite, [source, *_files_of(result)]) as path:
+        if are_points:
+            points = PointFile(source, deformation.fixed_grid.GetDimension())
+            path.write_bytes(points.text_with(deformation.carry_points(points.points_mm, to)).encode())
+        else:
+            carried = deformation.carry(source, to, None if kind == "auto" else kind == "labels")
+            try:
+                sitk.WriteImage(carried, str(path), useCompression=True)
+            except RuntimeError as error:
+                raise InputError(f"{output} cannot be written in that format or place; try a .nrrd file.") from error
+    print(f"Carried to the {to} image: {output}")
+
+
+def invert(result: Folder, output: OutputFile, overwrite: Overwrite = False) -> None:
+    """Write the transform that takes moving points to fixed points, and print its residual error."""
+    import SimpleITK as sitk
+
+    if output.suffix != ".h5":
+        raise InputError(f"{output} does not end in .h5; give it that ending.")
+    deformation = _load(result)
+    with new_file(output, overwrite, _files_of(result)) as path:
+        sitk.WriteTransform(deformation.inverse.transform, str(path))
+    print(describe_residual(deformation.round_trip_error(deformation.inverse), deformation.distance_unit))
+
+
+def volumes(
+    result: Folder,
+    labels: Annotated[Path, Argument(help="A label map or .seg.nrrd file.")],
+    on: Annotated[Literal["fixed", "moving"], Option(help="The image that the labels were drawn on.")] = "fixed",
+    output: Annotated[Path | None, Option("--output", "-o", help="A .csv file for the table.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Print how much each segment changes in size."""
+    from cascadewarp.tables import table_text
+
+    rows = cascadewarp.volume_change(_load(result), labels, on)
+    if output:
+        with new_file(output, overwrite, [labels, *_files_of(result)]) as path:
+            path.write_bytes(table_text(rows).encode())
+    table = volume_table(rows)
+    widths = [max(map(len, column)) for column in zip(*table)]
+    for name, *cells in table:
+        print(name.ljust(widths[0]), *(cell.rjust(width) for cell, width in zip(cells, widths[1:])), sep="  ")
+
+
+def _load(folder: Path) -> "cascadewarp.Deformation":
+    deformation, report = cascadewarp.load(folder), saved_report(folder)
+    if report and report["verdict"] == "check":
+        warn(f"The verdict of this registration is check. {' '.join(report['warnings'])}")
+    return deformation
+
+
+def _files_of(folder: Path) -> list[Path]:
+    return [folder / name for name in RESULT_FILES]

@@ -1,0 +1,75 @@
+"""What a host can ask the worker about a finished registration.
+
+The worker keeps nothing, so each request brings the registration along: the images `fixed` and `moving`, the arrays of
+`transform_arrays`, and the `report`. Segments come as the images `name.0`, `name.1`, ... and as a list of
+[layer, value, title] under `name`.
+"""
+
+from typing import Any
+
+import SimpleITK as sitk
+
+from cascadewarp.deformation import field_raster
+from cascadewarp.errors import InputError
+from cascadewarp.images.reading import read_image
+from cascadewarp.images.transforms import to_transform
+from cascadewarp.messages import Message, take_image, transform_arrays
+from cascadewarp.quality.pictures import pictures
+from cascadewarp.quality.report import report_html
+from cascadewarp.quality.volumes import lung_segments, volume_change
+from cascadewarp.result import Result
+from cascadewarp.segments import Segment
+
+
+def run(request: Message) -> Message:
+    arrays = request.arrays
+    fixed, moving = (read_image(take_image(arrays, side), f"{side} image") for side in ("fixed", "moving"))
+    affine_mm, field = arrays["affine"], field_raster(take_image(arrays, "field")) if "field" in arrays else None
+    result = Result(fixed, moving, to_transform(affine_mm, field), request.values["report"], affine_mm, field)
+    return {"inverse": _inverse, "carry": _carry, "volumes": _volumes, "quality": _quality}[request.kind](
+        result, request
+    )
+
+
+def _inverse(result: Result, _request: Message) -> Message:
+    forward, inverse = result.deformation, result.deformation.inverse
+    values = {"residual": forward.round_trip_error(inverse), "unit": forward.distance_unit}
+    return Message("result", values, transform_arrays(inverse.transform))
+
+
+def _carry(result: Result, request: Message) -> Message:
+    """Takes `points`, or the images `source.0`, `source.1`, ..., to the image `to`."""
+    deformation, to = result.deformation, request.values["to"]
+    if "points" in request.arrays:
+        return Message("result", {}, {"points": deformation.carry_points(request.arrays["points"], to)})
+    carried = deformation.carry_layers(_layers(request, "source"), to, request.values["labels"])
+    return Message("result", {}, {str(index): sitk.GetArrayFromImage(layer) for index, layer in enumerate(carried)})
+
+
+def _volumes(result: Result, request: Message) -> Message:
+    """Of the segments `labels` on the image `on`, or without them of the lungs."""
+    segments = _segments(request, "labels") or lung_segments(result.fixed)
+    if not segments:
+        raise InputError("No lungs were found to measure; choose a segmentation of the regions that you mean.")
+    return Message("result", {"rows": volume_change(result.deformation, segments, request.values.get("on", "fixed"))})
+
+
+def _quality(result: Result, request: Message) -> Message:
+    """Scored by whichever labels and landmarks the request has; with `page`, also the report as HTML."""
+    scoring: dict[str, Any] = {name: _segments(request, name) or None for name in ("fixed_labels", "moving_labels")}
+    scoring |= {name: request.arrays.get(name) for name in ("fixed_landmarks", "moving_landmarks")}
+    scored = result.scored(**scoring)
+    page = report_html(scored.record, pictures(scored)) if request.values["page"] else None
+    return Message("result", {"record": scored.record, "page": page})
+
+
+def _layers(request: Message, name: str) -> list[sitk.Image]:
+    layers: list[sitk.Image] = []
+    while (key := f"{name}.{len(layers)}") in request.arrays:
+        layers.append(take_image(request.arrays, key))
+    return layers
+
+
+def _segments(request: Message, name: str) -> list[Segment]:
+    layers = _layers(request, name)
+    return [Segment(layers[layer], value, title) for layer, value, title in request.values.get(name, [])]

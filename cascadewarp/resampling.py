@@ -1,0 +1,79 @@
+"""Full-size outputs, a slab at a time: ITK's values in a fraction of its time, and with no large temporaries."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import SimpleITK as sitk
+import torch
+from torch import Tensor
+
+from cascadewarp.deformation import Deformation
+from cascadewarp.geometry.arrays import to_array, to_tensor
+from cascadewarp.geometry.banded import AxisFilter, filter_axes
+from cascadewarp.geometry.fields import apply_affine, identity_points, inside, sample
+from cascadewarp.geometry.raster import Raster
+from cascadewarp.images.conversion import cube_to_lps_mm
+
+_SLAB_VOXELS = 500_000
+
+
+def slabs(shape: tuple[int, ...]) -> list[slice]:
+    thickness = max(1, _SLAB_VOXELS // int(np.prod(shape[1:])))
+    return [slice(start, start + thickness) for start in range(0, shape[0], thickness)]
+
+
+def image_like(values: np.ndarray, reference: sitk.Image) -> sitk.Image:
+    image = sitk.GetImageFromArray(values, isVector=False)
+    image.CopyInformation(reference)
+    return image
+
+
+def upsampled(raster: Raster, grid: sitk.Image) -> sitk.Image:
+    """A raster of one channel, interpolated linearly at the voxels of `grid`."""
+    values = np.empty(grid.GetSize()[::-1], np.float32)
+    for rows, slab in _on_grid(raster, grid):
+        values[rows] = to_array(slab)[0, 0]
+    return image_like(values, grid)
+
+
+def warped_values(moving: sitk.Image, deformation: Deformation) -> np.ndarray:
+    """`moving` at the voxels of the fixed grid, in floating point; NaN where it does not reach."""
+    grid, field = deformation.fixed_grid, deformation.field
+    n, to_cube = grid.GetDimension(), np.linalg.solve(cube_to_lps_mm(moving), deformation.affine_mm)
+    if field is None:
+        field = Raster(torch.zeros(1, n, *[2] * n), cube_to_lps_mm(grid) @ np.diag([2.0] * n + [1]))
+    places = identity_points(field.shape, field.values.device) + field.values
+    places = apply_affine(to_tensor(to_cube @ field.cube_to_lps_mm)[None], places)
+    exact = np.float64 if moving.GetSizeOfPixelComponent() == 8 else np.float32
+    source = to_tensor(sitk.GetArrayViewFromImage(moving), exact)[None, None]
+    values = np.empty(grid.GetSize()[::-1], exact)
+    for rows, points in _on_grid(field.with_values(places), grid):
+        slab = sample(source, points.to(source.dtype))
+        values[rows] = to_array(slab.masked_fill_(inside(points) == 0, torch.nan))[0, 0]
+    return values
+
+
+def _on_grid(raster: Raster, grid: sitk.Image) -> Iterator[tuple[slice, Tensor]]:
+    shape = grid.GetSize()[::-1]
+    raster = Raster(raster.values, np.linalg.solve(cube_to_lps_mm(grid), raster.cube_to_lps_mm)).upright()
+    to_raster = np.linalg.inv(raster.cube_to_lps_mm)
+    scales, shifts = np.diag(to_raster)[-2::-1], to_raster[-2::-1, -1]
+    centres = [(2 * np.arange(size) + 1) / size - 1 for size in shape]
+    if not np.allclose(to_raster[:-1, :-1], np.diag(scales[::-1]), atol=1e-6):
+        for rows in slabs(shape):
+            points = to_tensor(np.meshgrid(centres[0][rows], *centres[1:], indexing="ij")[::-1])[None]
+            yield rows, sample(raster.values, apply_affine(to_tensor(to_raster)[None], points))
+        return
+    # With parallel axes, interpolation is one small matrix for each.
+    first, *others = map(_interpolation, (c * a + b for c, a, b in zip(centres, scales, shifts)), raster.shape)
+    device = raster.values.device
+    in_plane = [AxisFilter(matrix, device) for matrix in others]
+    for rows in slabs(shape):
+        used = first[rows].any(0).nonzero()[:, 0]
+        near = raster.values.index_select(2, used)
+        yield rows, filter_axes(near, [AxisFilter(first[rows][:, used], device), *in_plane])
+
+
+def _interpolation(cube_positions: np.ndarray, size: int) -> Tensor:
+    index = ((cube_positions + 1) * size / 2 - 0.5).clip(0, size - 1)
+    return to_tensor((1 - np.abs(index[:, None] - np.arange(size))).clip(min=0))
