@@ -71,6 +71,15 @@ class Worker:
         self.busy = message.kind in _INTERIM_KINDS
         return message
 
+    def ask(self, request: Message) -> Message:
+        """Submits a job and waits for its result."""
+        self.submit(request)
+        while (message := self.receive(0.1)) is None:
+            pass
+        if message.kind == "refused":
+            raise cascadewarp.InputError(message.values["text"])
+        return message
+
     def cancel(self) -> None:
         """Ends the request within a second. The child stays warm if it answers in time."""
         if self._child is None or not self.busy:

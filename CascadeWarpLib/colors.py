@@ -27,9 +27,9 @@ def displayWarped(
     """As the moving volume is displayed, but in the fixed one's polarity: a film and its negative blend to grey."""
     source = moving.GetDisplayNode()
     if source is None or moving.IsA("vtkMRMLVectorVolumeNode"):
-        display = _addDisplay(warped, *warped.GetImageData().GetScalarRange())
+        display = addDisplay(warped, *warped.GetImageData().GetScalarRange())
     else:
-        display = _addDisplay(warped, source.GetWindowLevelMin(), source.GetWindowLevelMax())
+        display = addDisplay(warped, source.GetWindowLevelMin(), source.GetWindowLevelMax())
         display.SetAndObserveColorNodeID(source.GetColorNodeID())
     display.SetInvertDisplayScalarRange(oppositePolarity)
 
@@ -40,11 +40,11 @@ def displaySubtraction(subtraction: slicer.vtkMRMLScalarVolumeNode) -> None:
     sample = np.abs(values[np.random.default_rng(0).integers(values.size, size=100_000)])
     differences = sample[sample > 0]
     limit = float(np.percentile(differences, 99)) if differences.size else 1.0
-    _addDisplay(subtraction, -limit, limit)
+    addDisplay(subtraction, -limit, limit)
 
 
 def displayJacobian(jacobian: slicer.vtkMRMLScalarVolumeNode, dimension: int) -> None:
-    display = _addDisplay(jacobian, *JACOBIAN_WINDOW)
+    display = addDisplay(jacobian, *JACOBIAN_WINDOW)
     display.SetAndObserveColorNodeID(_jacobianColors(jacobian.GetScene()).GetID())
 
     legend = slicer.vtkSlicerColorLogic.AddDefaultColorLegendDisplayNode(display)
@@ -56,7 +56,7 @@ def displayJacobian(jacobian: slicer.vtkMRMLScalarVolumeNode, dimension: int) ->
     legend.GetLabelTextProperty().SetFontFamilyToArial()
 
 
-def _addDisplay(
+def addDisplay(
     volume: slicer.vtkMRMLScalarVolumeNode, black: float, white: float
 ) -> slicer.vtkMRMLScalarVolumeDisplayNode:
     display = slicer.vtkMRMLScalarVolumeDisplayNode()

@@ -1,4 +1,4 @@
-"""Volumes and masks as they appear on screen, that is, with their parent transforms. Inputs are never changed."""
+"""Volumes as they appear on screen, that is, with their parent transforms. Inputs are never changed."""
 
 from dataclasses import dataclass
 
@@ -6,9 +6,6 @@ import numpy as np
 import slicer
 import vtk
 from vtk.util import numpy_support
-
-from cascadewarp import InputError
-from CascadeWarpLib.i18n import tr as _
 
 
 @dataclass(frozen=True)
@@ -23,6 +20,14 @@ class Grid:
         """The axis along which there is a single slice; None for a true volume."""
         return next((axis for axis in (2, 1, 0) if self.sizeIjk[axis] == 1), None)
 
+    @property
+    def dimension(self) -> int:
+        return 3 if self.flatAxis is None else 2
+
+    @property
+    def extentMm(self) -> np.ndarray:
+        return np.linalg.norm(self.ijkToWorld[:3, :3], axis=0) * self.sizeIjk
+
 
 def dimensionOf(volume: slicer.vtkMRMLVolumeNode) -> int:
     """How many axes have more than one voxel: 2 for a radiograph, 3 for a volume."""
@@ -32,45 +37,41 @@ def dimensionOf(volume: slicer.vtkMRMLVolumeNode) -> int:
 
 def worldGrid(volume: slicer.vtkMRMLVolumeNode) -> Grid:
     """The volume's own grid under a linear parent, and one that encloses it under a non-linear parent."""
-    ijkToWorld = _ijkToWorld(_ijkToLocal(volume), volume)
-    linear = vtk.vtkTransform()
-    sizeIjk = volume.GetImageData().GetDimensions()
-    if slicer.vtkMRMLTransformNode.IsGeneralTransformLinear(ijkToWorld, linear):
-        return Grid(sizeIjk, slicer.util.arrayFromVTKMatrix(linear.GetMatrix()))
-    return _enclosingGrid(sizeIjk, ijkToWorld)
+    toWorld = localToWorld(volume)
+    if (matrix := linearMatrix(toWorld)) is not None:
+        return gridUnder(volume, matrix)
+    return _enclosingGrid(volume.GetImageData().GetDimensions(), chain(toWorld, ijkToLocal(volume)))
+
+
+def gridUnder(volume: slicer.vtkMRMLVolumeNode, toWorld: np.ndarray) -> Grid:
+    return Grid(volume.GetImageData().GetDimensions(), toWorld @ slicer.util.arrayFromVTKMatrix(ijkToLocal(volume)))
 
 
 def readVoxels(volume: slicer.vtkMRMLVolumeNode, grid: Grid) -> np.ndarray:
     """The voxels [k, j, i(, channel)] on the volume's `worldGrid`; not a copy unless they had to be resampled."""
     parent = volume.GetParentTransformNode()
     if parent is None or parent.IsTransformToWorldLinear():
-        return _arrayFromImageData(volume.GetImageData())
+        return arrayFromImageData(volume.GetImageData())
     return resample(volume, grid)
 
 
 def resample(volume: slicer.vtkMRMLVolumeNode, grid: Grid) -> np.ndarray:
     """The voxels [k, j, i(, channel)] on any grid."""
-    reslice = _reslice(volume.GetImageData(), _ijkToWorld(_ijkToLocal(volume), volume), grid)
+    reslice = newReslice(volume.GetImageData(), chain(localToWorld(volume), ijkToLocal(volume)), grid)
     reslice.SetInterpolationModeToLinear()
     reslice.SetBackgroundColor([volume.GetImageBackgroundScalarComponentAsDouble(channel) for channel in range(4)])
     reslice.Update()
-    return _arrayFromImageData(reslice.GetOutput())
+    return arrayFromImageData(reslice.GetOutput())
 
 
-def readMask(mask: slicer.vtkMRMLDisplayableNode, grid: Grid) -> np.ndarray:
-    """A label map, or the visible segments of a segmentation, as 0 and 1 [k, j, i] on `grid`."""
-    if mask.IsA("vtkMRMLSegmentationNode"):
-        labels, ijkToLocal = _visibleSegments(mask)
-    else:
-        labels, ijkToLocal = mask.GetImageData(), _ijkToLocal(mask)
-    if labels is not None and labels.GetNumberOfPoints():
-        reslice = _reslice(labels, _ijkToWorld(ijkToLocal, mask), grid)
-        reslice.Update()
-        inside = _arrayFromImageData(reslice.GetOutput()) != 0
-        if inside.any():
-            return inside.view(np.uint8)
-    text = _("The mask '{name}' covers no part of its image; show a segment that does, or choose no mask.")
-    raise InputError(text.format(name=mask.GetName()))
+def newVolume(
+    voxels: np.ndarray, grid: Grid, nodeClass: type = slicer.vtkMRMLScalarVolumeNode
+) -> slicer.vtkMRMLVolumeNode:
+    """A node, not yet in a scene, with a copy of `voxels` [k, j, i(, channel)]."""
+    volume = nodeClass()
+    volume.SetIJKToRASMatrix(slicer.util.vtkMatrixFromArray(grid.ijkToWorld))
+    volume.SetAndObserveImageData(imageDataFromArray(voxels))
+    return volume
 
 
 def imageDataFromArray(voxels: np.ndarray) -> vtk.vtkImageData:
@@ -82,23 +83,36 @@ def imageDataFromArray(voxels: np.ndarray) -> vtk.vtkImageData:
     return imageData
 
 
-def _arrayFromImageData(imageData: vtk.vtkImageData) -> np.ndarray:
+def arrayFromImageData(imageData: vtk.vtkImageData) -> np.ndarray:
     scalars = numpy_support.vtk_to_numpy(imageData.GetPointData().GetScalars())
     return scalars.reshape(imageData.GetDimensions()[::-1] + scalars.shape[1:])
 
 
-def _ijkToLocal(volume: slicer.vtkMRMLVolumeNode) -> vtk.vtkMatrix4x4:
+def ijkToLocal(volume: slicer.vtkMRMLVolumeNode) -> vtk.vtkMatrix4x4:
     matrix = vtk.vtkMatrix4x4()
     volume.GetIJKToRASMatrix(matrix)
     return matrix
 
 
-def _ijkToWorld(ijkToLocal: vtk.vtkMatrix4x4, node: slicer.vtkMRMLTransformableNode) -> vtk.vtkGeneralTransform:
+def localToWorld(node: slicer.vtkMRMLTransformableNode) -> vtk.vtkGeneralTransform:
     transform = vtk.vtkGeneralTransform()
     slicer.vtkMRMLTransformNode.GetTransformBetweenNodes(node.GetParentTransformNode(), None, transform)
-    transform.PreMultiply()
-    transform.Concatenate(ijkToLocal)
     return transform
+
+
+def chain(*steps: vtk.vtkAbstractTransform | vtk.vtkMatrix4x4) -> vtk.vtkGeneralTransform:
+    """The last step is applied first."""
+    transform = vtk.vtkGeneralTransform()
+    for step in steps:
+        transform.Concatenate(step)
+    return transform
+
+
+def linearMatrix(transform: vtk.vtkAbstractTransform) -> np.ndarray | None:
+    """None if the transform is not linear."""
+    linear = vtk.vtkTransform()
+    isLinear = slicer.vtkMRMLTransformNode.IsGeneralTransformLinear(transform, linear)
+    return slicer.util.arrayFromVTKMatrix(linear.GetMatrix()) if isLinear else None
 
 
 def _enclosingGrid(sizeIjk: tuple[int, ...], ijkToWorld: vtk.vtkAbstractTransform) -> Grid:
@@ -120,10 +134,8 @@ def _enclosingGrid(sizeIjk: tuple[int, ...], ijkToWorld: vtk.vtkAbstractTransfor
     return Grid(tuple(round(extent) + 1 for extent in last - first), matrix)
 
 
-def _reslice(imageData: vtk.vtkImageData, ijkToWorld: vtk.vtkAbstractTransform, grid: Grid) -> vtk.vtkImageReslice:
-    gridToIjk = vtk.vtkGeneralTransform()
-    gridToIjk.Concatenate(ijkToWorld.GetInverse())
-    gridToIjk.Concatenate(slicer.util.vtkMatrixFromArray(grid.ijkToWorld))
+def newReslice(imageData: vtk.vtkImageData, ijkToWorld: vtk.vtkAbstractTransform, grid: Grid) -> vtk.vtkImageReslice:
+    gridToIjk = chain(ijkToWorld.GetInverse(), slicer.util.vtkMatrixFromArray(grid.ijkToWorld))
     linear = vtk.vtkTransform()  # much faster where it is possible
     isLinear = slicer.vtkMRMLTransformNode.IsGeneralTransformLinear(gridToIjk, linear)
 
@@ -134,22 +146,3 @@ def _reslice(imageData: vtk.vtkImageData, ijkToWorld: vtk.vtkAbstractTransform, 
     reslice.SetOutputSpacing(1, 1, 1)
     reslice.SetOutputExtent([bound for size in grid.sizeIjk for bound in (0, size - 1)])
     return reslice
-
-
-def _visibleSegments(node: slicer.vtkMRMLSegmentationNode) -> tuple[vtk.vtkImageData | None, vtk.vtkMatrix4x4]:
-    """The segments merged into one label image, and that image's IJK-to-local matrix."""
-    display = node.GetDisplayNode()
-    segmentIds = display.GetVisibleSegmentIDs() if display else node.GetSegmentation().GetSegmentIDs()
-    ijkToLocal = vtk.vtkMatrix4x4()
-    if not segmentIds:
-        return None, ijkToLocal
-    copy = slicer.vtkMRMLSegmentationNode()  # conversion would add a representation to the user's node
-    copy.GetSegmentation().DeepCopy(node.GetSegmentation())
-    for segmentId in set(copy.GetSegmentation().GetSegmentIDs()) - set(segmentIds):
-        copy.GetSegmentation().RemoveSegment(segmentId)
-    copy.CreateBinaryLabelmapRepresentation()
-    labels = slicer.vtkOrientedImageData()
-    copy.GenerateMergedLabelmapForAllSegments(labels, slicer.vtkSegmentation.EXTENT_UNION_OF_SEGMENTS)
-    labels.GetImageToWorldMatrix(ijkToLocal)
-    labels.SetImageToWorldMatrix(vtk.vtkMatrix4x4())
-    return labels, ijkToLocal

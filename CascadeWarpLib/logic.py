@@ -6,10 +6,12 @@ from typing import Any
 import slicer
 from slicer.ScriptedLoadableModule import ScriptedLoadableModuleLogic
 
-from CascadeWarpLib import images, views
+from CascadeWarpLib import layouts, views
+from CascadeWarpLib.analysis import Analysis
 from CascadeWarpLib.client import Worker
 from CascadeWarpLib.dependencies import ensureTorch
 from CascadeWarpLib.parameters import Parameters
+from CascadeWarpLib.phases import PhaseRegistration, PhaseResult
 from CascadeWarpLib.registration import Registration, checkInputs
 from CascadeWarpLib.results import Result
 
@@ -46,20 +48,29 @@ class RegistrationLogic(ScriptedLoadableModuleLogic):
         ensureTorch()
         return Registration(sharedWorker(), fixed, moving, **options)
 
-    def show(self, result: Result) -> None:
+    def registerPhases(
+        self, fixed: slicer.vtkMRMLScalarVolumeNode, moving: slicer.vtkMRMLScalarVolumeNode, **options: Any
+    ) -> PhaseResult:
+        """Registers every phase of the sequence that `moving` shows. If `fixed` is `moving`, to the phase on screen."""
+        return self.startPhases(fixed, moving, **options).wait()
+
+    def startPhases(
+        self, fixed: slicer.vtkMRMLScalarVolumeNode, moving: slicer.vtkMRMLScalarVolumeNode, **options: Any
+    ) -> PhaseRegistration:
+        if fixed is not moving:
+            checkInputs(fixed, moving, self.dimension)
+        ensureTorch()
+        return PhaseRegistration(sharedWorker(), fixed, moving, **options)
+
+    def analyse(self, result: Result) -> Analysis:
+        """Carries data across a result, inverts it, and makes its tables and its report."""
+        ensureTorch()
+        return Analysis(sharedWorker(), result)
+
+    def show(self, result: Result | PhaseResult) -> None:
         """Shows a radiograph in one view that faces it, and a volume in three."""
-        views.show(result, views.firstView(result))
-        layouts = slicer.app.layoutManager()
-        if layouts is None:
-            return
-        singleView = slicer.vtkMRMLLayoutNode.SlicerLayoutOneUpRedSliceView
-        if images.dimensionOf(result.warped) == 2:
-            layouts.setLayout(singleView)
-            views.faceImage(layouts.sliceWidget("Red").mrmlSliceNode(), result.warped)
-        elif layouts.layout in (singleView, slicer.vtkMRMLLayoutNode.SlicerLayoutOneUp3DView):
-            layouts.setLayout(slicer.vtkMRMLLayoutNode.SlicerLayoutFourUpView)
-            layouts.sliceWidget("Red").mrmlSliceNode().SetOrientationToDefault()
-        for name in layouts.sliceViewNames():
-            sliceLogic = layouts.sliceWidget(name).sliceLogic()
-            sliceLogic.FitSliceToBackground()
-            sliceLogic.SnapSliceOffsetToIJK()
+        if isinstance(result, Result):
+            views.show(result, views.firstView(result))
+            layouts.showImage(result.warped)
+        elif slicer.app.layoutManager() is not None:
+            layouts.showTable(result.table, self.dimension)

@@ -1,7 +1,6 @@
 """The panel of both modules."""
 
-import functools
-import logging
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +13,14 @@ from slicer.util import VTKObservationMixin
 
 from cascadewarp import InputError
 from CascadeWarpLib import summary, views
-from CascadeWarpLib.client import WorkerError
 from CascadeWarpLib.images import dimensionOf
 from CascadeWarpLib.logic import RegistrationLogic
-from CascadeWarpLib.parameters import Parameters
-from CascadeWarpLib.registration import MODULE_FOR_DIMENSION, CancelledError, Registration, checkInputs
-from CascadeWarpLib.results import Result, isOutput
-from CascadeWarpLib.views import View
+from CascadeWarpLib.nodes import isOutput
+from CascadeWarpLib.parameters import SCORING, Parameters
+from CascadeWarpLib.phases import findSequence
+from CascadeWarpLib.registration import MODULE_FOR_DIMENSION, CancelledError, Job, checkInputs
+from CascadeWarpLib.resultpanel import ResultPanel
+from CascadeWarpLib.results import Result
 
 _POLL_SECONDS = 0.025
 
@@ -32,7 +32,7 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         VTKObservationMixin.__init__(self)
         self.logic = self.logicClass()
         self.parameters: Any = None
-        self.registration: Registration | None = None
+        self.registration: Job[Any] | None = None
         self._guiTags: list[int] = []
         self._layers = None
         ScriptedLoadableModuleWidget.__init__(self, parent)
@@ -44,7 +44,7 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self.ui = ui = slicer.util.childWidgetVariables(panel)
         panel.setMRMLScene(slicer.mrmlScene)
         unused = (ui.taskLabel, ui.task) if self.logic.dimension == 2 else (ui.polarityLabel, ui.polarity)
-        for widget in (*unused, ui.messageLabel):
+        for widget in (*unused, ui.messageLabel, ui.noteLabel):
             widget.hide()
 
         self._pollTimer = qt.QTimer(panel)
@@ -57,14 +57,8 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         ui.cancelButton.connect("clicked()", self._onCancel)
         ui.swapButton.connect("clicked()", self._onSwap)
         ui.otherModuleButton.connect("clicked()", self._onOtherModule)
-        ui.opacity.connect("valueChanged(int)", lambda percent: views.setOpacity(slicer.mrmlScene, percent / 100))
-        self._viewButtons = {
-            View.JACOBIAN: ui.jacobianButton,
-            View.SUBTRACTION: ui.subtractionButton,
-            View.BLEND: ui.blendButton,
-        }
-        for view, button in self._viewButtons.items():
-            button.connect("clicked()", functools.partial(self._onView, view))
+        ui.phasesButton.connect("clicked()", self._onPhases)
+        self._resultPanel = ResultPanel(ui, self.logic, self._update)
 
         scene = slicer.mrmlScene
         self.addObserver(scene, scene.StartCloseEvent, self._onSceneStartClose)
@@ -77,6 +71,9 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
 
     def enter(self) -> None:
         self._suggestInputs()
+
+    def exit(self) -> None:
+        self._resultPanel.stopFlicker()
 
     def cleanup(self) -> None:
         self._onSceneStartClose()
@@ -113,6 +110,7 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self.parameters = None
 
     def _onSceneStartClose(self, *_event: object) -> None:
+        self._resultPanel.stopFlicker()
         self._endRun("")
         self._disconnectParameters()
 
@@ -126,7 +124,7 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
     @vtk.calldata_type(vtk.VTK_OBJECT)
     def _onNodeAboutToBeRemoved(self, _scene: object, _event: object, node: slicer.vtkMRMLNode) -> None:
         # Left alone, a selector would silently move on to a neighbouring node.
-        for name in ("fixed", "moving", "fixedMask", "movingMask"):
+        for name in ("fixed", "moving", "fixedMask", "movingMask", "carried", *SCORING):
             if self.parameters is not None and self.parameters.getValue(name) is node:
                 self.parameters.setValue(name, None)
 
@@ -153,9 +151,26 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
     # The buttons
 
     def _onRegister(self) -> None:
+        self._start(self.logic.start, self.parameters.arguments())
+
+    def _onPhases(self) -> None:
+        arguments = self.parameters.arguments() | {
+            "moving": self._phasedVolume(),
+            "fixedMask": None,
+            "movingMask": None,
+        }
+        self._start(self.logic.startPhases, arguments)
+
+    def _phasedVolume(self) -> slicer.vtkMRMLScalarVolumeNode | None:
+        """The moving image if it shows a sequence, or else the fixed one if it does and is the only image."""
+        volume = self.parameters.moving or self.parameters.fixed
+        return volume if self.parameters.fixed and findSequence(volume) else None
+
+    def _start(self, begin: Callable[..., Job[Any]], arguments: dict[str, Any]) -> None:
+        self._resultPanel.stopFlicker()
         try:
             with slicer.util.WaitCursor():
-                self.registration = self.logic.start(**self.parameters.arguments())
+                self.registration = begin(**arguments)
         except Exception as error:
             self._fail(error)
             return
@@ -178,11 +193,6 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         other.fixed, other.moving = self.parameters.fixed, self.parameters.moving
         slicer.util.selectModule(name)
 
-    def _onView(self, view: View) -> None:
-        if self.result is not None:
-            views.show(self.result, view)
-        self._update()
-
     # The run
 
     def _onPoll(self) -> None:
@@ -193,8 +203,11 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
             if result is None:
                 self._showProgress(self.registration)
                 return
-            self._endRun("")
-            self.parameters.resultTransform = result.transform
+            if isinstance(result, Result):
+                self._endRun("")
+                self.parameters.resultTransform = result.transform
+            else:
+                self._endRun(summary.describePhases(result))
             with slicer.util.RenderBlocker():
                 self.logic.show(result)
         except CancelledError as reason:
@@ -203,11 +216,7 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
             self._fail(error)
 
     def _fail(self, error: Exception) -> None:
-        if isinstance(error, WorkerError):
-            logging.error("%s\n%s", error, error.details)
-        elif not isinstance(error, InputError):
-            logging.error("The registration could not be completed.", exc_info=error)
-        self._endRun(summary.describeError(error))
+        self._endRun(summary.describeError(error, _("Not registered.")))
 
     def _endRun(self, message: str) -> None:
         self._pollTimer.stop()
@@ -223,7 +232,7 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self.ui.messageLabel.text = richText
         self.ui.messageLabel.visible = bool(richText)
 
-    def _showProgress(self, registration: Registration) -> None:
+    def _showProgress(self, registration: Job[Any]) -> None:
         self.ui.progressBar.value = round(100 * registration.fraction)
         pattern = _("{stage} on {device}") if registration.device else "{stage}"
         self.ui.stageLabel.text = pattern.format(stage=registration.stage, device=registration.device)
@@ -243,30 +252,18 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         dimensions = {dimensionOf(volume) if volume else 0 for volume in (parameters.fixed, parameters.moving)}
         ui.otherModuleButton.visible = dimensions == set(MODULE_FOR_DIMENSION) - {self.logic.dimension}
         ui.obstacleLabel.text = obstacle
-        ui.obstacleLabel.visible = bool(obstacle)
+        phased = findSequence(self._phasedVolume())
+        ui.obstacleLabel.visible = bool(obstacle) and not phased
+        ui.phasesButton.visible, ui.phasesButton.enabled = bool(phased), not running
+        if phased:
+            ui.phasesButton.text = _("Register all {count} phases").format(count=phased[1].GetNumberOfDataNodes())
         ui.registerButton.enabled = not obstacle and not running
         ui.inputsFrame.enabled = ui.advancedSection.enabled = not running
         ui.progressFrame.visible = running
         ui.smoothness.enabled = not parameters.affineOnly
 
     def _updateResult(self, result: Result | None) -> None:
-        ui = self.ui
-        ui.resultSection.visible = result is not None
-        ui.resultSection.enabled = self.registration is None
-        if result is None:
-            return
-        superseded = self.registration is not None or ui.messageLabel.text
-        ui.resultSection.text = _("Previous result") if superseded else _("Result")
-        report = result.report
-        ui.resultNameLabel.text = result.transform.GetName()
-        ui.verdictLabel.text = summary.describeReport(report)
-        shown = views.shownView(result, self._layers) if self._layers is not None else None
-        for view, button in self._viewButtons.items():
-            button.enabled = view.volume(result) is not None
-            button.checked = view is shown
-        ui.opacity.enabled = shown is not None
-        ui.captionLabel.text = summary.describeView(shown, report, self.logic.dimension) if shown else ""
-        if self._layers is not None:
-            wasBlocked = ui.opacity.blockSignals(True)
-            ui.opacity.value = round(100 * self._layers.GetForegroundOpacity())
-            ui.opacity.blockSignals(wasBlocked)
+        superseded = self.registration is not None or self.ui.messageLabel.text
+        self.ui.resultSection.text = _("Previous result") if superseded else _("Result")
+        self.ui.resultSection.enabled = self.registration is None
+        self._resultPanel.update(result, self.parameters, self._layers)

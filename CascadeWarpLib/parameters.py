@@ -7,6 +7,8 @@ import slicer
 from slicer.i18n import tr as _
 from slicer.parameterNodeWrapper import WithinRange, parameterNodeWrapper
 
+SCORING = ("fixedLabels", "movingLabels", "fixedLandmarks", "movingLandmarks")
+
 
 class _Choice(enum.Enum):
     _label: str
@@ -55,6 +57,19 @@ class Parameters:
     moving: slicer.vtkMRMLScalarVolumeNode
     fixedMask: slicer.vtkMRMLSegmentationNode | slicer.vtkMRMLLabelMapVolumeNode | None
     movingMask: slicer.vtkMRMLSegmentationNode | slicer.vtkMRMLLabelMapVolumeNode | None
+    fixedLabels: slicer.vtkMRMLSegmentationNode | slicer.vtkMRMLLabelMapVolumeNode | None
+    movingLabels: slicer.vtkMRMLSegmentationNode | slicer.vtkMRMLLabelMapVolumeNode | None
+    fixedLandmarks: slicer.vtkMRMLMarkupsFiducialNode
+    movingLandmarks: slicer.vtkMRMLMarkupsFiducialNode
+    carried: (
+        slicer.vtkMRMLSegmentationNode
+        | slicer.vtkMRMLScalarVolumeNode
+        | slicer.vtkMRMLMarkupsFiducialNode
+        | slicer.vtkMRMLMarkupsLineNode
+        | slicer.vtkMRMLMarkupsAngleNode
+        | slicer.vtkMRMLMarkupsCurveNode
+        | None
+    )
     resultTransform: slicer.vtkMRMLTransformNode
     weights: str
     task: Task = Task.AUTO
@@ -63,6 +78,10 @@ class Parameters:
     affineOnly: bool = False
     polarity: Polarity = Polarity.AUTO
     device: Device = Device.AUTO
+
+    def scoring(self) -> dict[str, Any]:
+        """For `Analysis.quality`."""
+        return {name: getattr(self, name) for name in SCORING}
 
     def arguments(self) -> dict[str, Any]:
         """For `RegistrationLogic.start`."""

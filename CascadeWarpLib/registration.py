@@ -1,20 +1,22 @@
 """One registration, from the input nodes through the worker to the output nodes."""
 
 import time
+from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import slicer
 
 from cascadewarp import InputError
 from cascadewarp.messages import Message
-from CascadeWarpLib import frames, images, transforms
+from CascadeWarpLib import frames, images, labels, placement, transforms
 from CascadeWarpLib.client import Worker
 from CascadeWarpLib.i18n import tr as _
 from CascadeWarpLib.results import Result, addResult
 
 MODULE_FOR_DIMENSION = {2: "CABNRegistration", 3: "PCNetRegistration"}
+Outcome = TypeVar("Outcome")
 
 
 class CancelledError(Exception):
@@ -42,11 +44,33 @@ def checkInputs(
         raise InputError(_("The fixed and the moving image are the same; choose two different images."))
 
 
-class Registration:
-    """Starts when it is made, and is driven by `poll` or `wait`. The scene changes only when the result is complete.
+class Job(ABC, Generic[Outcome]):
+    """Starts when it is made, and is driven by `poll` or `wait`. The scene changes only when it is complete."""
 
-    `options` are the keyword arguments of `cascadewarp.register`.
-    """
+    fraction = 0.0
+    stage = ""
+    device = ""
+
+    @abstractmethod
+    def poll(self, seconds: float) -> Outcome | None:
+        """Works for up to `seconds`, and returns the outcome if it is complete.
+
+        Raises InputError, WorkerError or CancelledError; each ends the job.
+        """
+
+    @abstractmethod
+    def cancel(self) -> None: ...
+
+    def wait(self) -> Outcome:
+        while (outcome := self.poll(0.1)) is None:
+            pass
+        return outcome
+
+
+class _PairJob(Job[Outcome]):
+    """`options` are the keyword arguments of `cascadewarp.register`."""
+
+    _transformOnly = False
 
     def __init__(
         self,
@@ -57,31 +81,27 @@ class Registration:
         movingMask: slicer.vtkMRMLDisplayableNode | None = None,
         **options: Any,
     ) -> None:
-        self.fraction = 0.0
         self.stage = _("Starting") if worker.processId else _("Loading PyTorch")
-        self.device = ""
         self._worker, self._fixed, self._moving = worker, fixed, moving
         self._fixedGrid, self._movingGrid = images.worldGrid(fixed), images.worldGrid(moving)
         self._worldToMoving = transforms.worldToLocal(moving)
 
         arrays: dict[str, np.ndarray] = {}
+        self._placements = {}
         for name, volume, mask, grid in (
             ("fixed", fixed, fixedMask, self._fixedGrid),
             ("moving", moving, movingMask, self._movingGrid),
         ):
             arrays |= frames.toEngine(name, images.readVoxels(volume, grid), grid)
+            self._placements[name] = placement.describe(volume, grid)
             if mask is not None:
-                arrays |= frames.toEngine(f"{name}_mask", images.readMask(mask, grid), grid)
+                arrays |= frames.toEngine(f"{name}_mask", labels.readMask(mask, grid), grid)
         if options.get("weights"):
             options["weights"] = str(Path(options["weights"]).absolute())  # the worker has its own folder
-        worker.submit(Message("register", {"options": options}, arrays))
+        worker.submit(Message("register", {"options": options, "transform_only": self._transformOnly}, arrays))
         self._running = True
 
-    def poll(self, seconds: float) -> Result | None:
-        """Works for up to `seconds`, and returns the result if it is complete.
-
-        Raises InputError, WorkerError or CancelledError; each ends the registration.
-        """
+    def poll(self, seconds: float) -> Outcome | None:
         if not self._running:
             raise CancelledError(_("Cancelled."))
         try:
@@ -90,17 +110,12 @@ class Registration:
             self.cancel()
             raise
 
-    def wait(self) -> Result:
-        while (result := self.poll(0.1)) is None:
-            pass
-        return result
-
     def cancel(self) -> None:
         if self._running:
             self._running = False
             self._worker.cancel()
 
-    def _advance(self, deadline: float) -> Result | None:
+    def _advance(self, deadline: float) -> Outcome | None:
         for volume in (self._fixed, self._moving):
             if volume.GetScene() is None:
                 raise CancelledError(_("Cancelled, because '{name}' was deleted.").format(name=volume.GetName()))
@@ -112,11 +127,34 @@ class Registration:
             elif message.kind == "refused":
                 raise InputError(message.values["text"])
             else:
-                return self._finish(message)
+                self._running = False
+                grids = self._fixedGrid, self._movingGrid
+                return self._finish(
+                    transforms.createTransformNode(message.arrays, *grids, self._worldToMoving), message
+                )
         return None
 
-    def _finish(self, message: Message) -> Result:
-        self._running = False
-        arrays, report = message.arrays, message.values["report"]
-        transform = transforms.createTransformNode(arrays, self._fixedGrid, self._movingGrid, self._worldToMoving)
-        return addResult(transform, arrays, report, self._fixed, self._moving, self._fixedGrid)
+    @abstractmethod
+    def _finish(self, transform: slicer.vtkMRMLTransformNode, message: Message) -> Outcome: ...
+
+
+class Registration(_PairJob[Result]):
+    """Adds the transform and the output volumes to the scene."""
+
+    def _finish(self, transform: slicer.vtkMRMLTransformNode, message: Message) -> Result:
+        result = addResult(
+            transform, message.arrays, message.values["report"], self._fixed, self._moving, self._fixedGrid
+        )
+        placement.store(result, self._placements, message.arrays)
+        return result
+
+
+class TransformRegistration(_PairJob[tuple[slicer.vtkMRMLTransformNode, dict[str, Any]]]):
+    """Gives only the transform, in no scene, and the report."""
+
+    _transformOnly = True
+
+    def _finish(
+        self, transform: slicer.vtkMRMLTransformNode, message: Message
+    ) -> tuple[slicer.vtkMRMLTransformNode, dict[str, Any]]:
+        return transform, message.values["report"]

@@ -7,19 +7,29 @@ from typing import Any
 import numpy as np
 import slicer
 
-from CascadeWarpLib import colors
+from CascadeWarpLib import colors, nodes, transforms
 from CascadeWarpLib.i18n import tr as _
-from CascadeWarpLib.images import Grid, imageDataFromArray
+from CascadeWarpLib.images import Grid, newVolume
 from CascadeWarpLib.nodes import nodesOfClass
 
-_FIXED_ROLE = slicer.vtkMRMLTransformNode.GetFixedNodeReferenceRole()
-_MOVING_ROLE = slicer.vtkMRMLTransformNode.GetMovingNodeReferenceRole()
-_VOLUME_ROLES = {name: f"CascadeWarp.{name}" for name in ("warped", "jacobian", "subtraction")}
+_NAMES = {
+    "transform": _("Transform {moving} to {fixed}"),
+    "warped": _("{moving} warped to {fixed}"),
+    "jacobian": _("Jacobian {moving} to {fixed}"),
+    "subtraction": _("{fixed} minus warped {moving}"),
+    "checkerboard": _("Checkerboard of {fixed} and warped {moving}"),
+    "inverse": _("Inverse transform {fixed} to {moving}"),
+    "volumes": _("Change in size from {fixed} to {moving}"),
+    "quality": _("Quality {moving} to {fixed}"),
+}
 _REPORT_ATTRIBUTE = "CascadeWarp.Report"
-_GIVEN_NAME_ATTRIBUTE = "CascadeWarp.GivenName"
 
 
-def _referencedVolume(role: str) -> property:
+def _role(output: str) -> str:
+    return f"CascadeWarp.{output}"
+
+
+def _referenced(role: str) -> property:
     return property(lambda result: result.transform.GetNodeReference(role))
 
 
@@ -29,11 +39,16 @@ class Result:
 
     transform: slicer.vtkMRMLTransformNode
 
-    fixed = _referencedVolume(_FIXED_ROLE)
-    moving = _referencedVolume(_MOVING_ROLE)
-    warped = _referencedVolume(_VOLUME_ROLES["warped"])
-    jacobian = _referencedVolume(_VOLUME_ROLES["jacobian"])
-    subtraction = _referencedVolume(_VOLUME_ROLES["subtraction"])
+    fixed = _referenced(transforms.FIXED_ROLE)
+    moving = _referenced(transforms.MOVING_ROLE)
+    warped = _referenced(_role("warped"))
+    jacobian = _referenced(_role("jacobian"))
+    subtraction = _referenced(_role("subtraction"))
+    # Made on request:
+    checkerboard = _referenced(_role("checkerboard"))
+    inverse = _referenced(_role("inverse"))
+    volumes = _referenced(_role("volumes"))
+    quality = _referenced(_role("quality"))
 
     @property
     def report(self) -> dict[str, Any]:
@@ -45,11 +60,7 @@ class Result:
 
     @property
     def outputs(self) -> list[slicer.vtkMRMLNode]:
-        return [node for node in (self.transform, self.warped, self.jacobian, self.subtraction) if node is not None]
-
-
-def isOutput(node: slicer.vtkMRMLNode) -> bool:
-    return node.GetAttribute(_GIVEN_NAME_ATTRIBUTE) is not None
+        return [node for name in _NAMES if (node := getattr(self, name)) is not None]
 
 
 def addResult(
@@ -66,13 +77,12 @@ def addResult(
     result = Result(scene.AddNode(transform))
     try:
         transform.SetAttribute(_REPORT_ATTRIBUTE, json.dumps(report))
-        transform.SetNodeReferenceID(_FIXED_ROLE, fixed.GetID())
-        transform.SetNodeReferenceID(_MOVING_ROLE, moving.GetID())
-        for name, role in _VOLUME_ROLES.items():
-            if name in voxels:
-                transform.SetNodeReferenceID(role, _addVolume(scene, voxels[name], grid).GetID())
+        transforms.setImages(transform, fixed, moving)
+        for name in (name for name in _NAMES if name in voxels):
+            volume = scene.AddNode(newVolume(voxels[name].reshape(grid.sizeIjk[::-1]), grid))
+            transform.SetNodeReferenceID(_role(name), volume.GetID())
         colors.displayWarped(result.warped, moving, oppositePolarity=len(report.get("negatives", ())) == 1)
-        colors.displayJacobian(result.jacobian, dimension=3 if grid.flatAxis is None else 2)
+        colors.displayJacobian(result.jacobian, grid.dimension)
         if result.subtraction is not None:
             colors.displaySubtraction(result.subtraction)
     except BaseException:
@@ -81,41 +91,25 @@ def addResult(
     for old in earlier:
         if (old.failed or not result.failed) and not _isKept(old):
             _remove(old)
-    _nameAndFile(result)
+    for name in _NAMES:
+        if (node := getattr(result, name)) is not None:
+            _nameAndFile(result, name, node)
     return result
 
 
-def _addVolume(scene: slicer.vtkMRMLScene, voxels: np.ndarray, grid: Grid) -> slicer.vtkMRMLScalarVolumeNode:
-    volume = slicer.vtkMRMLScalarVolumeNode()
-    volume.SetIJKToRASMatrix(slicer.util.vtkMatrixFromArray(grid.ijkToWorld))
-    volume.SetAndObserveImageData(imageDataFromArray(voxels.reshape(grid.sizeIjk[::-1])))
-    return scene.AddNode(volume)
+def attach(result: Result, output: str, node: slicer.vtkMRMLNode) -> slicer.vtkMRMLNode:
+    """Makes a new node one of the result's outputs, in place of an earlier one that the user has not renamed."""
+    if (earlier := getattr(result, output)) is not None and not nodes.isRenamed(earlier):
+        nodes.remove(earlier)
+    _nameAndFile(result, output, node)
+    result.transform.SetNodeReferenceID(_role(output), node.GetID())
+    return node
 
 
-def _nameAndFile(result: Result) -> None:
-    scene = result.transform.GetScene()
-    hierarchy = scene.GetSubjectHierarchyNode()
-    fixedItem = hierarchy.GetItemByDataNode(result.fixed)
-    folder = hierarchy.GetItemParent(fixedItem) if fixedItem else hierarchy.GetSceneItemID()
-    for node, pattern in (
-        (result.transform, _("Transform {moving} to {fixed}")),
-        (result.warped, _("{moving} warped to {fixed}")),
-        (result.jacobian, _("Jacobian {moving} to {fixed}")),
-        (result.subtraction, _("{fixed} minus warped {moving}")),
-    ):
-        if node is not None:
-            name = pattern.format(fixed=result.fixed.GetName(), moving=result.moving.GetName())
-            node.SetName(_unusedName(scene, _("FAILED {name}").format(name=name) if result.failed else name))
-            node.SetAttribute(_GIVEN_NAME_ATTRIBUTE, node.GetName())
-            if item := hierarchy.GetItemByDataNode(node):
-                hierarchy.SetItemParent(item, folder)
-            else:
-                hierarchy.CreateItem(folder, node)
-
-
-def _unusedName(scene: slicer.vtkMRMLScene, name: str) -> str:
-    # GenerateUniqueName alone would also count the names of removed nodes.
-    return scene.GenerateUniqueName(name) if scene.GetFirstNodeByName(name) else name
+def _nameAndFile(result: Result, output: str, node: slicer.vtkMRMLNode) -> None:
+    moving = result.moving.GetName() if result.moving else _("moving")
+    name = _NAMES[output].format(fixed=result.fixed.GetName(), moving=moving)
+    nodes.addBeside(node, result.fixed, _("FAILED {name}").format(name=name) if result.failed else name)
 
 
 def _resultsOfPair(fixed: slicer.vtkMRMLVolumeNode, moving: slicer.vtkMRMLVolumeNode) -> list[Result]:
@@ -127,7 +121,7 @@ def _resultsOfPair(fixed: slicer.vtkMRMLVolumeNode, moving: slicer.vtkMRMLVolume
 def _isKept(result: Result) -> bool:
     """Whether the user has renamed an output, or has other data that depend on one."""
     outputs = result.outputs
-    if any(node.GetName() != node.GetAttribute(_GIVEN_NAME_ATTRIBUTE) for node in outputs):
+    if any(map(nodes.isRenamed, outputs)):
         return True
     return any(
         node.HasNodeReferenceID(node.GetNthNodeReferenceRole(index), output.GetID())
@@ -139,11 +133,5 @@ def _isKept(result: Result) -> bool:
 
 
 def _remove(result: Result) -> None:
-    scene = result.transform.GetScene()
     for node in result.outputs:
-        helpers = [node.GetNthDisplayNode(index) for index in range(node.GetNumberOfDisplayNodes())]
-        helpers.append(node.GetStorageNode())
-        scene.RemoveNode(node)
-        for helper in helpers:
-            if helper is not None and helper.GetScene() is not None:
-                scene.RemoveNode(helper)
+        nodes.remove(node)

@@ -13,9 +13,10 @@ from slicer.ScriptedLoadableModule import ScriptedLoadableModuleTest
 
 from CascadeWarpLib import images
 from CascadeWarpLib.logic import sharedWorker
+from CascadeWarpLib.nodes import isOutput
 from CascadeWarpLib.parameters import Quality
 from CascadeWarpLib.registration import MODULE_FOR_DIMENSION
-from CascadeWarpLib.results import Result, isOutput
+from CascadeWarpLib.results import Result
 
 _TIMEOUT_SECONDS = 300
 

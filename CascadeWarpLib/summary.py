@@ -1,10 +1,15 @@
 """What the panel says, as rich text in which names and messages stay plain text."""
 
+import logging
+from collections import Counter
 from collections.abc import Sequence
 from html import escape
 from typing import Any
 
+from cascadewarp import InputError
+from CascadeWarpLib.client import WorkerError
 from CascadeWarpLib.i18n import tr as _
+from CascadeWarpLib.phases import PhaseResult
 from CascadeWarpLib.views import View
 
 # Readable on Slicer's light and dark themes.
@@ -21,8 +26,20 @@ def describeReport(report: dict[str, Any]) -> str:
     return _paragraphs(color, headline, [*report["warnings"], facts])
 
 
-def describeError(error: Exception) -> str:
-    return _paragraphs(_RED, _("Not registered."), [str(error)])
+def describePhases(result: PhaseResult) -> str:
+    verdicts = Counter(report["verdict"] for report in result.reports.values())
+    color = _RED if verdicts["failed"] else _AMBER if verdicts["check"] else _GREEN
+    headline = _("Phases: {ok} registered, {check} to check, {failed} failed.").format_map(verdicts)
+    return _paragraphs(color, headline, [_("Created the sequence '{name}'.").format(name=result.transforms.GetName())])
+
+
+def describeError(error: Exception, headline: str) -> str:
+    """Also logs what a refusal does not explain."""
+    if isinstance(error, WorkerError):
+        logging.error("%s\n%s", error, error.details)
+    elif not isinstance(error, InputError):
+        logging.error(headline, exc_info=error)
+    return _paragraphs(_RED, headline, [str(error)])
 
 
 def describeNote(text: str) -> str:
@@ -32,6 +49,8 @@ def describeNote(text: str) -> str:
 def describeView(view: View, report: dict[str, Any], dimension: int) -> str:
     if view is View.SUBTRACTION:
         return _("Fixed minus warped moving image. Bright: brighter in the fixed image. Gray: no change.")
+    if view is View.CHECKERBOARD:
+        return _("Tiles of the fixed and the warped image in turn. Edges should run on from tile to tile.")
     if view is View.BLEND:
         return _("The warped moving image over the fixed image. Move the slider to compare them.")
     text = _("Red: larger in the moving image. Blue: smaller. Gray: same size. Yellow: folding.")

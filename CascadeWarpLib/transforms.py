@@ -5,7 +5,10 @@ import slicer
 import vtk
 
 from CascadeWarpLib.frames import engineToWorld, liftField, liftMatrix
-from CascadeWarpLib.images import Grid, imageDataFromArray
+from CascadeWarpLib.images import Grid, arrayFromImageData, imageDataFromArray
+
+FIXED_ROLE = slicer.vtkMRMLTransformNode.GetFixedNodeReferenceRole()
+MOVING_ROLE = slicer.vtkMRMLTransformNode.GetMovingNodeReferenceRole()
 
 
 def worldToLocal(node: slicer.vtkMRMLTransformableNode) -> vtk.vtkGeneralTransform:
@@ -18,13 +21,13 @@ def worldToLocal(node: slicer.vtkMRMLTransformableNode) -> vtk.vtkGeneralTransfo
 
 
 def createTransformNode(
-    arrays: dict[str, np.ndarray], fixed: Grid, moving: Grid, worldToMoving: vtk.vtkGeneralTransform
+    arrays: dict[str, np.ndarray], fixed: Grid, moving: Grid, worldToMoving: vtk.vtkGeneralTransform | None = None
 ) -> slicer.vtkMRMLTransformNode:
     """A node, not yet in a scene, that puts the moving volume on the fixed one when it is made the volume's parent.
 
     It takes the place of the parent that the moving volume had, so it includes that parent (`worldToMoving`).
     """
-    fixedFrame = engineToWorld(fixed)
+    fixedFrame, worldToMoving = engineToWorld(fixed), worldToMoving or vtk.vtkGeneralTransform()
     affine = engineToWorld(moving) @ liftMatrix(arrays["affine"]) @ np.linalg.inv(fixedFrame)
     linear = vtk.vtkTransform()
     linear.PostMultiply()
@@ -50,6 +53,35 @@ def createTransformNode(
     node = slicer.vtkMRMLTransformNode()
     node.SetAndObserveTransformFromParent(fixedToMoving)
     return node
+
+
+def setImages(node: slicer.vtkMRMLTransformNode, fixed: slicer.vtkMRMLNode, moving: slicer.vtkMRMLNode) -> None:
+    """The references that export to DICOM needs."""
+    node.SetNodeReferenceID(FIXED_ROLE, fixed.GetID())
+    node.SetNodeReferenceID(MOVING_ROLE, moving.GetID())
+
+
+def findGridTransform(node: slicer.vtkMRMLTransformNode, cells: int) -> slicer.vtkOrientedGridTransform | None:
+    """The step of `node` that is a field of so many cells. A non-linear parent of the moving image may be another."""
+    steps = vtk.vtkCollection()
+    slicer.vtkMRMLTransformNode.FlattenGeneralTransform(steps, node.GetTransformFromParent())
+    for step in steps:
+        if step.IsA("vtkOrientedGridTransform"):
+            step.Update()
+            if step.GetDisplacementGrid().GetNumberOfPoints() == cells:
+                return step
+    return None
+
+
+def fieldToEngine(field: slicer.vtkOrientedGridTransform, fixed: Grid) -> dict[str, np.ndarray]:
+    """The worker's arrays from which `createTransformNode` made `field`."""
+    displacements, frame = field.GetDisplacementGrid(), engineToWorld(fixed)
+    ijkToWorld = slicer.util.arrayFromVTKMatrix(field.GetGridDirectionMatrix()) * [*displacements.GetSpacing(), 1]
+    ijkToWorld[:3, 3] = displacements.GetOrigin()
+    vectors, indexToEngine = arrayFromImageData(displacements) @ frame[:3, :3], np.linalg.solve(frame, ijkToWorld)
+    if fixed.dimension == 2:
+        vectors, indexToEngine = vectors[0, ..., :2], np.delete(np.delete(indexToEngine, 2, axis=0), 2, axis=1)
+    return {"field": vectors, "field.grid": indexToEngine}
 
 
 def _gridTransform(displacementsWorld: np.ndarray, ijkToWorld: np.ndarray) -> slicer.vtkOrientedGridTransform:

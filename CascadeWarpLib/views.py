@@ -16,12 +16,13 @@ class View(enum.Enum):
     JACOBIAN = "jacobian"
     SUBTRACTION = "subtraction"
     BLEND = "warped"
+    CHECKERBOARD = "checkerboard"
 
     def volume(self, result: Result) -> slicer.vtkMRMLScalarVolumeNode | None:
         return getattr(result, self.value)
 
 
-_OPACITY = {View.JACOBIAN: 0.35, View.SUBTRACTION: 1.0, View.BLEND: 0.5}
+_OPACITY = {View.JACOBIAN: 0.35, View.SUBTRACTION: 1.0, View.BLEND: 0.5, View.CHECKERBOARD: 1.0}
 
 
 def firstView(result: Result) -> View:
@@ -33,14 +34,39 @@ def show(result: Result, view: View) -> None:
     """Sets the layers, and leaves position and zoom alone."""
     if view is View.JACOBIAN and result.jacobian is not None:
         result.jacobian.GetDisplayNode().SetWindowLevelMinMax(*colors.JACOBIAN_WINDOW)  # the mouse may have moved it
-    scene = result.transform.GetScene()
+    showVolumes(result.transform.GetScene(), result.fixed, view.volume(result), _OPACITY[view])
+
+
+def showCarried(copy: slicer.vtkMRMLNode, original: slicer.vtkMRMLNode, image: slicer.vtkMRMLVolumeNode) -> None:
+    """Shows a copy on the image that it was carried to. An original in the same colours would be mistaken for it."""
+    scene, isLabelMap = image.GetScene(), copy.IsA("vtkMRMLLabelMapVolumeNode")
+    showVolumes(scene, image, copy if copy.IsA("vtkMRMLVolumeNode") and not isLabelMap else None, 0.5)
+    if isLabelMap:
+        for layers in nodesOfClass("vtkMRMLSliceCompositeNode", scene):
+            layers.SetLabelVolumeID(copy.GetID())
+    elif not copy.IsA("vtkMRMLVolumeNode"):
+        original.SetDisplayVisibility(False)
+
+
+def showVolumes(
+    scene: slicer.vtkMRMLScene, back: slicer.vtkMRMLNode | None, front: slicer.vtkMRMLNode | None, opacity: float
+) -> None:
     for layers in nodesOfClass("vtkMRMLSliceCompositeNode", scene):
-        with slicer.util.NodeModify(layers):
-            layers.SetBackgroundVolumeID(_idOf(result.fixed))
-            layers.SetForegroundVolumeID(_idOf(view.volume(result)))
-            layers.SetForegroundOpacity(_OPACITY[view])
-            layers.SetCompositing(layers.Alpha)
+        setLayers(layers, back, front, opacity)
     refreshLegends(scene)
+
+
+def setLayers(
+    layers: slicer.vtkMRMLSliceCompositeNode,
+    back: slicer.vtkMRMLNode | None,
+    front: slicer.vtkMRMLNode | None,
+    opacity: float,
+) -> None:
+    with slicer.util.NodeModify(layers):
+        layers.SetBackgroundVolumeID(_idOf(back))
+        layers.SetForegroundVolumeID(_idOf(front))
+        layers.SetForegroundOpacity(opacity)
+        layers.SetCompositing(layers.Alpha)
 
 
 def refreshLegends(scene: slicer.vtkMRMLScene) -> None:

@@ -3,6 +3,7 @@
 import sys
 from pathlib import Path
 
+import slicer
 from slicer.i18n import tr as _
 from slicer.i18n import translate
 from slicer.ScriptedLoadableModule import ScriptedLoadableModule
@@ -11,7 +12,7 @@ from slicer.ScriptedLoadableModule import ScriptedLoadableModule
 if ((checkout := Path(__file__).resolve().parents[1]) / "CascadeWarpLib").is_dir() and str(checkout) not in sys.path:
     sys.path.insert(0, str(checkout))
 
-from CascadeWarpLib import logic, panel, selftest
+from CascadeWarpLib import layouts, logic, panel, selftest
 
 
 class PCNetRegistration(ScriptedLoadableModule):
@@ -26,6 +27,7 @@ class PCNetRegistration(ScriptedLoadableModule):
             "For research use; not a medical device."
         )
         self.parent.acknowledgementText = _("Part of the CascadeWarp extension, whose README cites methods and data.")
+        slicer.app.connect("startupCompleted()", layouts.registerLayouts)
 
 
 class PCNetRegistrationLogic(logic.RegistrationLogic):

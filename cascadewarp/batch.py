@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from datetime import timedelta
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +46,8 @@ def register_files(files: Files, options: Options, both_ways: bool = False, prog
     def run(fixed: str, moving: str) -> Result:
         masks: dict[str, Any] = {"fixed_mask": files.get(f"{fixed}_mask"), "moving_mask": files.get(f"{moving}_mask")}
         exchanged = {f"invert-{fixed}": "invert-fixed", f"invert-{moving}": "invert-moving"}
-        settings = asdict(options) | {"polarity": exchanged.get(options.polarity, options.polarity)}
+        settings = asdict(options)
+        settings["polarity"] = exchanged.get(options.polarity, options.polarity)
         return register(files[fixed], files[moving], progress=progress, **masks, **settings)
 
     result = run("fixed", "moving")
@@ -73,8 +75,13 @@ def register_batch(
     """
     table = [Path(pairs)] if isinstance(pairs, str | os.PathLike) else []
     given: Any = read_file_table(table[0]) if table else pairs
+    given = list(given)
+    for name in {name for row in given for name in row} - set(_FILE_COLUMNS):  # other columns are the user's own
+        if meant := get_close_matches(name, _FILE_COLUMNS, 1, 0.9):
+            raise InputError(f"The column {name} would be ignored; call it {meant[0]}, or something unlike that.")
     rows = [{name: Path(row[name]) for name in _FILE_COLUMNS if row.get(name)} for row in given]
-    settings = Options(**options | {"weights": Path(options["weights"]) if options.get("weights") else None})
+    options["weights"] = Path(options["weights"]) if options.get("weights") else None
+    settings = Options(**options)
     folder, inputs = Path(folder), {*table, *(path for row in rows for path in row.values())}
     summary = folder / "summary.csv"
     check_folder(folder)

@@ -89,11 +89,13 @@ class PointFile:
         return {"0": "RAS", "1": "LPS"}.get(name, name)
 
     def _parse_table(self, path: Path, dimension: int) -> str:
-        self._keys = list("xyz"[:dimension])
-        self._entries, delimiter = _read_rows(path, "xyz"[:dimension])
-        if delimiter == ";":
-            for row in self._entries:
-                row.update({axis: row[axis].replace(",", ".") for axis in self._keys})
+        self._keys = axes = "xyz"[:dimension]
+        self._entries, delimiter = _read_rows(path, axes)
+        for row in self._entries:
+            if not all(map(row.get, axes)):
+                raise InputError(f"{path} lacks a coordinate in the row '{delimiter.join(row.values())}'; mend it.")
+            if delimiter == ";":
+                row.update({axis: row[axis].replace(",", ".") for axis in axes})
         self._text = lambda: table_text(self._entries)
         return "LPS"
 

@@ -98,3 +98,9 @@ def test_torchrun_shares_the_rows_and_a_bad_one_stops_no_other_process(cohort):
     assert verdicts()[0] == "refused", finished.stderr
     assert verdicts()[1] in ("ok", "check"), finished.stderr
     assert (finished.stderr.count("Row 2, "), finished.stdout.count("Summary")) == (1, 1)
+
+
+def test_a_misspelt_column_is_not_ignored(cohort):
+    Path("pairs.csv").write_text("fixed,moving,patient,fixed_masks\na.nrrd,b.nrrd,7,c.nrrd\n")
+    with pytest.raises(cascadewarp.InputError, match="call it fixed_mask,"):
+        redone()

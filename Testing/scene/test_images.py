@@ -9,7 +9,7 @@ from scenes import AS_PNG, addVolume, bend, matrix, mismatch, putUnder, voxels, 
 
 from cascadewarp import InputError
 from cascadewarp.messages import take_image
-from CascadeWarpLib import frames, images
+from CascadeWarpLib import frames, images, labels
 from CascadeWarpLib.registration import checkInputs
 
 
@@ -61,7 +61,7 @@ def test_a_label_map_on_another_grid_and_under_a_parent_is_a_mask(scene):
     putUnder(box, matrix(shift=(4, 0, 0)))
     expected = np.zeros((20, 20, 20))
     expected[2:6, 2:6, 6:10] = 1
-    assert np.array_equal(images.readMask(box, images.Grid((20, 20, 20), np.eye(4))), expected)
+    assert np.array_equal(labels.readMask(box, images.Grid((20, 20, 20), np.eye(4))), expected)
 
 
 def test_only_visible_segments_count(scene):
@@ -74,10 +74,10 @@ def test_only_visible_segments_count(scene):
     expected[12:16, 12:16, 12:16] = 1
 
     segmentation.GetDisplayNode().SetSegmentVisibility(first, False)
-    assert np.array_equal(images.readMask(segmentation, grid), expected)
+    assert np.array_equal(labels.readMask(segmentation, grid), expected)
     segmentation.GetDisplayNode().SetSegmentVisibility(second, False)
     with pytest.raises(InputError, match="'lungs' covers no part"):
-        images.readMask(segmentation, grid)
+        labels.readMask(segmentation, grid)
 
 
 def test_a_surface_segment_is_a_mask_and_stays_a_surface(scene):
@@ -86,14 +86,14 @@ def test_a_surface_segment_is_a_mask_and_stays_a_surface(scene):
     segmentation = scene.AddNewNodeByClass("vtkMRMLSegmentationNode")
     segmentation.SetSourceRepresentationToClosedSurface()
     segmentation.AddSegmentFromClosedSurfaceRepresentation(sphere.GetOutput(), "ball")
-    mask = images.readMask(segmentation, images.Grid((20, 20, 20), np.eye(4)))
+    mask = labels.readMask(segmentation, images.Grid((20, 20, 20), np.eye(4)))
     assert mask.sum() == pytest.approx(4 / 3 * np.pi * 6**3, rel=0.05)
     assert not segmentation.GetSegmentation().ContainsRepresentation("Binary labelmap")
 
 
 def test_a_mask_beside_its_image_is_refused(scene):
     with pytest.raises(InputError, match="'box' covers no part"):
-        images.readMask(addBox(scene, 1, 3), images.Grid((20, 20, 20), matrix(shift=(500, 0, 0))))
+        labels.readMask(addBox(scene, 1, 3), images.Grid((20, 20, 20), matrix(shift=(500, 0, 0))))
 
 
 @pytest.mark.parametrize(

@@ -69,8 +69,8 @@ def _panels(result: "Result", direction: np.ndarray, shift_mm: np.ndarray) -> Pa
     if result.opposite_polarity:
         moving_window = moving_window[::-1]
     plain, small = _view(result.fixed, grid), _shrunk(moving_image)
-    fixed, warped = _grey(plain, window), _grey(_view(small, grid, result.transform), moving_window)
-    before = _grey(_view(small, grid), moving_window)
+    fixed, shown = _grey(plain, window), ~np.isnan(plain)
+    before, warped = (shown * _grey(_view(small, grid, way), moving_window) for way in (None, result.transform))
     rows, columns = np.indices(fixed.shape) // (_SIDE_PIXELS // 8)
     colours = jacobian_rgb(_view(to_image(result.deformation.jacobian), grid))
     panels = {
@@ -80,7 +80,7 @@ def _panels(result: "Result", direction: np.ndarray, shift_mm: np.ndarray) -> Pa
         "before": np.stack([before, fixed, before], -1),
         "after": np.stack([warped, fixed, warped], -1),
         "checkerboard": np.where((rows + columns) % 2, fixed, warped),
-        "jacobian": (0.45 * fixed[..., None] + 0.55 * colours) * ~np.isnan(plain)[..., None],
+        "jacobian": (0.45 * fixed[..., None] + 0.55 * colours) * shown[..., None],
     }
     if result.subtraction is not None:
         reach = 0.3 * (window[1] - window[0])

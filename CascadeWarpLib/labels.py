@@ -1,0 +1,93 @@
+"""Segmentations and label maps as layers of voxels, and back."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import slicer
+import vtk
+
+from cascadewarp import InputError
+from CascadeWarpLib import images
+from CascadeWarpLib.i18n import tr as _
+from CascadeWarpLib.images import Grid
+
+_LABELMAP = slicer.vtkSegmentationConverter.GetSegmentationBinaryLabelmapRepresentationName()
+
+
+@dataclass(frozen=True)
+class Segment:
+    layer: int
+    value: int
+    name: str | None
+    id: str | None = None
+
+
+def readLayers(
+    node: slicer.vtkMRMLDisplayableNode, toWorld: vtk.vtkAbstractTransform, grid: Grid, visibleOnly: bool = True
+) -> tuple[list[np.ndarray], list[Segment]]:
+    """Voxels [k, j, i] on `grid`, and the segments in them. Segments that overlap lie in different layers."""
+    if not node.IsA("vtkMRMLSegmentationNode"):
+        layers = [_onGrid(node.GetImageData(), images.ijkToLocal(node), toWorld, grid)]
+        return layers, [Segment(0, int(value), None) for value in np.unique(layers[0][layers[0] != 0])]
+    copy = slicer.vtkMRMLSegmentationNode()  # conversion would add a representation to the user's node
+    segmentation, display = copy.GetSegmentation(), node.GetDisplayNode()
+    segmentation.DeepCopy(node.GetSegmentation())
+    for segmentId in segmentation.GetSegmentIDs():
+        if visibleOnly and display and not display.GetSegmentVisibility(segmentId):
+            segmentation.RemoveSegment(segmentId)
+    if not segmentation.GetNumberOfSegments() or not copy.CreateBinaryLabelmapRepresentation():
+        return [], []
+    layers = []
+    for index in range(segmentation.GetNumberOfLayers(_LABELMAP)):
+        layer, ijkToLocal = segmentation.GetLayerDataObject(index, _LABELMAP), vtk.vtkMatrix4x4()
+        layer.GetImageToWorldMatrix(ijkToLocal)
+        layer.SetImageToWorldMatrix(vtk.vtkMatrix4x4())
+        layers.append(_onGrid(layer, ijkToLocal, toWorld, grid))
+    found = {segmentId: segmentation.GetSegment(segmentId) for segmentId in segmentation.GetSegmentIDs()}
+    return layers, [
+        Segment(segmentation.GetLayerIndex(segmentId, _LABELMAP), segment.GetLabelValue(), segment.GetName(), segmentId)
+        for segmentId, segment in found.items()
+    ]
+
+
+def readMask(mask: slicer.vtkMRMLDisplayableNode, grid: Grid) -> np.ndarray:
+    """A label map, or the visible segments of a segmentation, as 0 and 1 [k, j, i] on `grid`."""
+    layers, segments = readLayers(mask, images.localToWorld(mask), grid)
+    inside = np.zeros(grid.sizeIjk[::-1], bool)
+    for index, layer in enumerate(layers):
+        inside |= np.isin(layer, [segment.value for segment in segments if segment.layer == index])
+    if not inside.any():
+        text = _("The mask '{name}' covers no part of its image; show a segment that does, or choose no mask.")
+        raise InputError(text.format(name=mask.GetName()))
+    return inside.view(np.uint8)
+
+
+def segmentationLike(
+    source: slicer.vtkMRMLSegmentationNode, layers: list[np.ndarray], segments: list[Segment], grid: Grid
+) -> slicer.vtkMRMLSegmentationNode:
+    """A new node, not yet in a scene, with these voxels under the names, colours and terminology of `source`."""
+    labelmaps = [slicer.vtkOrientedImageData() for _layer in layers]
+    for labelmap, layer in zip(labelmaps, layers):
+        labelmap.ShallowCopy(images.imageDataFromArray(layer))
+        labelmap.SetImageToWorldMatrix(slicer.util.vtkMatrixFromArray(grid.ijkToWorld))
+    node, converter = slicer.vtkMRMLSegmentationNode(), slicer.vtkSegmentationConverter
+    node.GetSegmentation().SetConversionParameter(
+        converter.GetReferenceImageGeometryParameterName(), converter.SerializeImageGeometry(labelmaps[0])
+    )
+    for segment in segments:
+        copy = slicer.vtkSegment()
+        copy.DeepCopyMetadata(source.GetSegmentation().GetSegment(segment.id))
+        copy.SetLabelValue(segment.value)
+        copy.AddRepresentation(_LABELMAP, labelmaps[segment.layer])
+        node.GetSegmentation().AddSegment(copy, segment.id)
+    return node
+
+
+def _onGrid(
+    labels: vtk.vtkImageData | None, ijkToLocal: vtk.vtkMatrix4x4, toWorld: vtk.vtkAbstractTransform, grid: Grid
+) -> np.ndarray:
+    if labels is None or not labels.GetNumberOfPoints():
+        return np.zeros(grid.sizeIjk[::-1], np.uint8)
+    reslice = images.newReslice(labels, images.chain(toWorld, ijkToLocal), grid)
+    reslice.Update()
+    return images.arrayFromImageData(reslice.GetOutput())

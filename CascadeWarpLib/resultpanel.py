@@ -1,0 +1,178 @@
+"""The panel's Result section: the verdict, the ways to review, and carrying and measuring."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import qt
+import slicer
+from slicer.i18n import tr as _
+
+from CascadeWarpLib import layouts, review, summary, views
+from CascadeWarpLib.logic import RegistrationLogic
+from CascadeWarpLib.results import Result
+from CascadeWarpLib.views import View
+
+_FLICKER_MILLISECONDS = 500
+
+
+class ResultPanel:
+    """Works on the widgets in `ui`. `changed` is called after each click, and should lead to `update`."""
+
+    def __init__(self, ui: Any, logic: RegistrationLogic, changed: Callable[[], None]) -> None:
+        self._ui, self._logic, self._changed = ui, logic, changed
+        self._result: Result | None = None
+        self._parameters: Any = None
+        self._flicker = qt.QTimer(ui.resultSection)
+        self._flicker.timeout.connect(self._onFlickerStep)
+        self._viewButtons = {
+            View.JACOBIAN: ui.jacobianButton,
+            View.SUBTRACTION: ui.subtractionButton,
+            View.BLEND: ui.blendButton,
+            View.CHECKERBOARD: ui.checkerboardButton,
+        }
+        actions: list[tuple[qt.QPushButton, Callable[[Result], str | None]]] = [
+            *((button, functools.partial(self._onView, view)) for view, button in self._viewButtons.items()),
+            (ui.sideBySideButton, self._onSideBySide),
+            (ui.flickerButton, self._onFlicker),
+            (ui.gridButton, self._onGrid),
+            (ui.toFixedButton, functools.partial(self._onCarry, "fixed")),
+            (ui.toMovingButton, functools.partial(self._onCarry, "moving")),
+            (ui.inverseButton, self._onInverse),
+            (ui.volumesButton, self._onVolumes),
+            (ui.qualityButton, self._onQuality),
+            (ui.reportButton, self._onReport),
+        ]
+        for button, action in actions:
+            button.connect("clicked()", functools.partial(self._run, action))
+        ui.opacity.connect("valueChanged(int)", lambda percent: views.setOpacity(slicer.mrmlScene, percent / 100))
+        if logic.dimension == 2:
+            ui.volumesButton.text = _("Area change")
+
+    def update(self, result: Result | None, parameters: Any, layers: slicer.vtkMRMLSliceCompositeNode | None) -> None:
+        ui = self._ui
+        if result != self._result:
+            self._flicker.stop()
+            self._say("")
+        self._result, self._parameters = result, parameters
+        ui.resultSection.visible = result is not None
+        ui.gridButton.checked = review.hideGrids(slicer.mrmlScene, exceptOf=result)
+        if result is None:
+            return
+        ui.resultNameLabel.text = result.transform.GetName()
+        ui.verdictLabel.text = summary.describeReport(result.report)
+        self._updateReview(result, layers)
+        ui.carrySection.enabled = ui.volumesButton.enabled = not result.failed
+        ui.toFixedButton.enabled = ui.toMovingButton.enabled = parameters.carried is not None
+
+    def stopFlicker(self) -> None:
+        if self._flicker.isActive():
+            self._flicker.stop()
+            views.setOpacity(slicer.mrmlScene, 0.5)
+
+    def _updateReview(self, result: Result, layers: slicer.vtkMRMLSliceCompositeNode | None) -> None:
+        ui = self._ui
+        shown = views.shownView(result, layers) if layers is not None else None
+        if shown is not View.BLEND:
+            self._flicker.stop()
+        ui.sideBySideButton.checked, ui.flickerButton.checked = layouts.isSideBySide(), self._flicker.isActive()
+        for view, button in self._viewButtons.items():
+            button.enabled = (result.warped if view is View.CHECKERBOARD else view.volume(result)) is not None
+            button.checked = view is shown and not (ui.sideBySideButton.checked or ui.flickerButton.checked)
+        ui.sideBySideButton.enabled = ui.flickerButton.enabled = result.warped is not None
+        ui.gridButton.enabled = not result.transform.IsLinear()
+        ui.opacity.enabled = shown is not None
+        if ui.sideBySideButton.checked:
+            ui.captionLabel.text = _("The moving image over the fixed image, before and after. The views are linked.")
+        elif ui.flickerButton.checked:
+            ui.captionLabel.text = _("The fixed and the warped image in turn. What jumps is not aligned.")
+        else:
+            ui.captionLabel.text = summary.describeView(shown, result.report, self._logic.dimension) if shown else ""
+        if layers is not None:
+            wasBlocked = ui.opacity.blockSignals(True)
+            ui.opacity.value = round(100 * layers.GetForegroundOpacity())
+            ui.opacity.blockSignals(wasBlocked)
+
+    def _run(self, action: Callable[[Result], str | None]) -> None:
+        """`action` may return a sentence on what it did."""
+        if self._result is None:
+            return
+        try:
+            with slicer.util.WaitCursor():
+                note = action(self._result)
+            self._say(summary.describeNote(note) if note else "")
+        except Exception as error:
+            self._say(summary.describeError(error, _("Not done.")))
+        self._changed()
+
+    def _say(self, richText: str) -> None:
+        self._ui.noteLabel.text = richText
+        self._ui.noteLabel.visible = bool(richText)
+
+    # Review
+
+    def _onView(self, view: View, result: Result) -> None:
+        self._flicker.stop()
+        if view is View.CHECKERBOARD:
+            review.updateCheckerboard(result)
+        layers = slicer.mrmlScene.GetFirstNodeByClass("vtkMRMLSliceCompositeNode")
+        elsewhere = layouts.isSideBySide() or layers.GetNodeReference("backgroundVolume") is not result.fixed
+        views.show(result, view)
+        if elsewhere and result.fixed is not None:
+            layouts.showImage(result.fixed)
+
+    def _onSideBySide(self, result: Result) -> None:
+        if layouts.isSideBySide():
+            self._onView(View.BLEND, result)
+        else:
+            self._flicker.stop()
+            layouts.showSideBySide(result)
+
+    def _onFlicker(self, result: Result) -> None:
+        if self._flicker.isActive():
+            self.stopFlicker()
+            return
+        if not layouts.isSideBySide():
+            self._onView(View.BLEND, result)
+        views.setOpacity(slicer.mrmlScene, 1)
+        self._flicker.start(_FLICKER_MILLISECONDS)
+
+    def _onFlickerStep(self) -> None:
+        views.setOpacity(slicer.mrmlScene, float(self._ui.opacity.value < 50))
+
+    def _onGrid(self, result: Result) -> None:
+        if self._ui.gridButton.checked:
+            review.showGrid(result)
+        else:
+            review.hideGrids(slicer.mrmlScene)
+
+    # Carrying and measuring
+
+    def _onCarry(self, to: str, result: Result) -> str:
+        source = self._parameters.carried
+        copy = self._logic.analyse(result).carry(source, to)
+        views.showCarried(copy, source, getattr(result, to))
+        layouts.showImage(getattr(result, to))
+        hidden = "" if source.IsA("vtkMRMLVolumeNode") else " " + _("The original is hidden, and unchanged.")
+        return _("Created '{name}'.").format(name=copy.GetName()) + hidden
+
+    def _onInverse(self, result: Result) -> str:
+        node = self._logic.analyse(result).invert()
+        return _("Created '{name}'.").format(name=node.GetName()) + " " + (node.GetDescription() or "")
+
+    def _onVolumes(self, result: Result) -> None:
+        fixed, moving = self._parameters.fixedLabels, self._parameters.movingLabels
+        table = self._logic.analyse(result).volumeChange(fixed or moving, "fixed" if fixed else "moving")
+        layouts.showTable(table, self._logic.dimension)
+
+    def _onQuality(self, result: Result) -> None:
+        layouts.showTable(self._logic.analyse(result).quality(**self._parameters.scoring()), self._logic.dimension)
+
+    def _onReport(self, result: Result) -> str | None:
+        qt.QApplication.changeOverrideCursor(qt.QCursor(qt.Qt.ArrowCursor))
+        path = qt.QFileDialog.getSaveFileName(self._ui.resultSection, _("Save report"), "report.html", "*.html")
+        qt.QApplication.changeOverrideCursor(qt.QCursor(qt.Qt.BusyCursor))
+        if not path:
+            return None
+        self._logic.analyse(result).saveReport(path, **self._parameters.scoring())
+        return _("Saved the report as {path}.").format(path=path)

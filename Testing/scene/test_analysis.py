@@ -1,0 +1,181 @@
+"""Carrying, inverting and measuring in the scene, through the real worker, on transforms whose answers are known."""
+
+import numpy as np
+import pytest
+import slicer
+from known import GEOMETRIES, REPORT, addKnownResult, addPair
+from scenes import addImage, addVolume, bend, matrix, mismatch, putUnder, saveAndReload, voxels
+
+from cascadewarp import InputError
+from cascadewarp.examples import phantom_pair
+from CascadeWarpLib import images, labels, review
+from CascadeWarpLib.analysis import Analysis
+from CascadeWarpLib.phases import PhaseRegistration
+from CascadeWarpLib.results import Result
+
+
+def addLike(volume, values, name, className="vtkMRMLScalarVolumeNode"):
+    node = addVolume(volume.GetScene(), values, name=name, className=className)
+    node.CopyOrientation(volume)
+    node.SetAndObserveTransformNodeID(volume.GetTransformNodeID())
+    return node
+
+
+def box(volume, margin):
+    inside = np.zeros(voxels(volume).shape, np.uint8)
+    inside[tuple(slice(round(margin * size - 0.1), size - round(margin * size - 0.1)) for size in inside.shape)] = 1
+    return inside
+
+
+def addSegmentation(volume):
+    """Two segments, one within the other."""
+    node = volume.GetScene().AddNewNodeByClass("vtkMRMLSegmentationNode", "organs")
+    for name, margin, color in (("liver", 0.3, (1, 0, 0)), ("tumor", 0.4, (0, 0, 1))):
+        labelmap = slicer.vtkOrientedImageData()
+        labelmap.ShallowCopy(images.imageDataFromArray(box(volume, margin)))
+        labelmap.SetImageToWorldMatrix(images.ijkToLocal(volume))
+        node.AddSegmentFromBinaryLabelmapRepresentation(labelmap, name, color)
+    node.SetAndObserveTransformNodeID(volume.GetTransformNodeID())
+    return node
+
+
+def addPoints(volume):
+    node = volume.GetScene().AddNewNodeByClass("vtkMRMLMarkupsFiducialNode", "points")
+    for label, share in (("apex", 0.45), ("base", 0.55)):
+        ijk = [*(share * (np.array(volume.GetImageData().GetDimensions()) - 1)), 1]
+        node.AddControlPoint(images.ijkToLocal(volume).MultiplyPoint(ijk)[:3], label)
+    node.SetAndObserveTransformNodeID(volume.GetTransformNodeID())
+    return node
+
+
+def positions(node):
+    return np.array([node.GetNthControlPointPositionWorld(i) for i in range(node.GetNumberOfControlPoints())])
+
+
+def rows(table):
+    return {
+        table.GetCellText(row, 0): [table.GetCellText(row, column) for column in range(1, table.GetNumberOfColumns())]
+        for row in range(table.GetNumberOfRows())
+    }
+
+
+@pytest.mark.parametrize("geometry", GEOMETRIES)
+def test_volumes_and_points_go_where_slicer_itself_puts_them_also_after_reloading(scene, worker, tmp_path, geometry):
+    fixed, moving = addPair(scene, **GEOMETRIES[geometry])
+    putUnder(moving, matrix((0, 0, 20), shift=(9, 5, 4)))
+    name = addKnownResult(fixed, moving).transform.GetName()
+    reloadedScene = saveAndReload(scene, tmp_path)
+    result = Result(reloadedScene.GetFirstNodeByName(name))
+    analysis, points = Analysis(worker, result), addPoints(result.moving)
+    assert mismatch(analysis.carry(result.moving), result.warped) < 1e-3
+
+    before, carried = positions(points), analysis.carry(points)
+    assert (carried.GetName(), carried.GetNthControlPointLabel(1)) == ("points carried to current", "base")
+    assert np.abs(positions(analysis.carry(carried, "moving")) - before).max() < 0.01
+    for node in (result.moving, points):
+        node.SetAndObserveTransformNodeID(result.transform.GetID())
+    assert np.abs(positions(points) - positions(carried)).max() < 0.3  # Slicer interpolates a loaded field cubically
+    assert np.abs(positions(Analysis(worker, result).carry(points)) - positions(carried)).max() < 0.01
+
+    inverse = analysis.invert()
+    carried.SetAndObserveTransformNodeID(inverse.GetID())
+    assert np.abs(positions(carried) - before).max() < 0.1
+    assert inverse.GetNodeReference("spatialRegistrationFixed") is result.moving
+    assert "Residual error" in inverse.GetDescription()
+
+
+@pytest.mark.parametrize("slices", [1, 20])
+@pytest.mark.parametrize("parent", [lambda: matrix(shift=(9, 5, 0)), lambda: bend((9, 5, 0))])
+def test_overlapping_segments_keep_their_names_and_colours_and_are_measured(scene, worker, slices, parent):
+    fixed, moving = addPair(scene, slices)
+    putUnder(moving, parent())
+    result, original = addKnownResult(fixed, moving), addSegmentation(moving)
+    analysis = Analysis(worker, result)
+    copy = analysis.carry(original)
+    segments = [copy.GetSegmentation().GetNthSegment(index) for index in range(2)]
+    assert [(s.GetName(), s.GetColor()) for s in segments] == [("liver", (1, 0, 0)), ("tumor", (0, 0, 1))]
+
+    original.SetAndObserveTransformNodeID(result.transform.GetID())
+    mine, slicers = (labels.readMask(node, images.worldGrid(fixed)) for node in (copy, original))
+    assert (mine & slicers).sum() / (mine | slicers).sum() > 0.93
+    original.SetAndObserveTransformNodeID(moving.GetTransformNodeID())
+
+    points = addPoints(moving)
+    scoring = {"fixedLabels": copy, "movingLabels": original, "fixedLandmarks": analysis.carry(points)}
+    quality = rows(analysis.quality(**scoring, movingLandmarks=points))
+    assert float(quality["Dice, tumor"][0]) < float(quality["Dice, tumor"][1]) == 1
+    assert float(quality["Error of 2 landmarks, mean (mm)"][1]) < 0.01
+    fixedMl, movingMl, *_others = rows(analysis.volumeChange(copy))["liver"]
+    assert float(fixedMl) == pytest.approx(mine.sum() / 1000, rel=0.002)
+    assert float(movingMl) == pytest.approx(box(moving, 0.3).sum() / 1000, rel=0.06)
+
+
+def test_a_label_map_stays_one_and_outputs_sit_in_their_images_study(scene, worker):
+    fixed, moving = addPair(scene)
+    hierarchy = scene.GetSubjectHierarchyNode()
+    study = hierarchy.CreateStudyItem(hierarchy.CreateSubjectItem(hierarchy.GetSceneItemID(), "patient"), "study")
+    hierarchy.CreateItem(study, fixed)
+    analysis = Analysis(worker, addKnownResult(fixed, moving))
+    copy = analysis.carry(addLike(moving, 7 * box(moving, 0.3), "lungs", "vtkMRMLLabelMapVolumeNode"))
+    assert (copy.GetClassName(), set(np.unique(voxels(copy)))) == ("vtkMRMLLabelMapVolumeNode", {0, 7})
+    outputs = copy, analysis.invert(), analysis.volumeChange(copy), analysis.quality()
+    assert {hierarchy.GetItemParent(hierarchy.GetItemByDataNode(node)) for node in outputs} == {study}
+    addKnownResult(fixed, moving)
+    assert [node.GetScene() is scene for node in outputs] == [True, False, False, False]  # no stale figures
+
+
+def test_a_changed_image_or_a_failed_result_is_refused(scene, worker, tmp_path):
+    fixed, moving = addPair(scene)
+    failed = Analysis(worker, addKnownResult(fixed, moving, report=REPORT | {"verdict": "failed"}))
+    with pytest.raises(InputError, match="failed"):
+        failed.carry(moving)
+    failed.saveReport(tmp_path / "report.html")
+    assert "Do not use this result" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    result = addKnownResult(fixed, moving)
+    voxels(moving)[:] += 1
+    with pytest.raises(InputError, match="'prior' has changed"):
+        Analysis(worker, result).quality()
+    fixed.SetOrigin(5, 0, 0)
+    with pytest.raises(InputError, match="'current' has changed"):
+        Analysis(worker, result)
+
+
+def test_the_checkerboard_alternates_and_the_grid_leaves_nothing_behind(scene):
+    fixed, moving = addPair(scene, 20)
+    voxels(fixed)[:], voxels(moving)[:] = 0, 9
+    voxels(fixed)[0, 0, 0] = 1
+    result = addKnownResult(fixed, moving)
+    result.warped.GetDisplayNode().SetWindowLevelMinMax(-2, -1)
+    review.updateCheckerboard(result)
+    assert voxels(result.checkerboard)[2, 2, 2:22:6].tolist() == [255, 0, 255, 0]
+    count = scene.GetNumberOfNodes()
+    review.showGrid(result)
+    assert review.hideGrids(scene, exceptOf=result)
+    review.hideGrids(scene)
+    assert scene.GetNumberOfNodes() == count
+
+
+def test_every_phase_of_a_sequence_gets_its_transform(scene, worker):
+    logic = slicer.vtkSlicerSequencesLogic()
+    logic.SetMRMLScene(scene)
+    proxy = addImage(scene, phantom_pair(2)[1], "breath")
+    sequence = scene.AddNewNodeByClass("vtkMRMLSequenceNode", "breath")
+    for value, shift in (("0", 30), ("50", 0), ("90", -20)):
+        proxy.SetOrigin(shift, 0, 0)
+        sequence.SetDataNodeAtValue(proxy, value)
+    browser = scene.AddNewNodeByClass("vtkMRMLSequenceBrowserNode")
+    browser.AddProxyNode(proxy, sequence, False)
+    browser.SetSelectedItemNumber(1)
+    logic.UpdateProxyNodesFromSequences(browser)
+    putUnder(proxy, matrix(shift=(0, 100, 0)))
+
+    result = PhaseRegistration(worker, proxy, proxy).wait()
+
+    assert list(result.reports) == ["0", "90"]
+    assert rows(result.table)["50"][0] == "reference"
+    proxy.SetAndObserveTransformNodeID(browser.GetProxyNode(result.transforms).GetID())
+    result.reference.HardenTransform()
+    for item in range(3):
+        browser.SetSelectedItemNumber(item)
+        logic.UpdateProxyNodesFromSequences(browser)
+        assert mismatch(proxy, result.reference) < 0.005
