@@ -1,7 +1,7 @@
 """What can be made of a result: carried copies, the inverse, tables and the report. The engine does the work."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import slicer
@@ -14,10 +14,10 @@ from CascadeWarpLib import frames, images, labels, results, transforms
 from CascadeWarpLib.client import Worker
 from CascadeWarpLib.i18n import tr as _
 from CascadeWarpLib.nodes import addBeside, copyDisplay, newTable
-from CascadeWarpLib.placement import PlacedImage, registrationArrays
+from CascadeWarpLib.placement import PlacedImage, registrationArrays, reverseArrays
 from CascadeWarpLib.results import Result
 
-Node = slicer.vtkMRMLNode
+Node: TypeAlias = slicer.vtkMRMLNode
 Arrays = dict[str, np.ndarray]
 
 
@@ -96,8 +96,9 @@ class Analysis:
         fixedLandmarks: Node | None = None,
         movingLandmarks: Node | None = None,
     ) -> dict[str, Any]:
-        values: dict[str, Any] = {"page": page}
-        arrays: Arrays = {}
+        names = {side: image.volume.GetName() for side, image in self._images.items()}
+        values: dict[str, Any] = {"page": page, "report": self._result.report | {"inputs": names}}
+        arrays = reverseArrays(self._result)
         for side, segments, points in (
             ("fixed", fixedLabels, fixedLandmarks),
             ("moving", movingLabels, movingLandmarks),

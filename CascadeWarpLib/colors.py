@@ -48,7 +48,8 @@ def displayJacobian(jacobian: slicer.vtkMRMLScalarVolumeNode, dimension: int) ->
     display.SetAndObserveColorNodeID(_jacobianColors(jacobian.GetScene()).GetID())
 
     legend = slicer.vtkSlicerColorLogic.AddDefaultColorLegendDisplayNode(display)
-    legend.SetTitleText(_("Area ratio\nmoving/fixed") if dimension == 2 else _("Volume ratio\nmoving/fixed"))
+    quantity = _("Area") if dimension == 2 else _("Volume")
+    legend.SetTitleText(_("{quantity}\nmoving/fixed\nRed: moving\nis larger").format(quantity=quantity))
     legend.SetNumberOfLabels(10)
     legend.SetLabelFormat("%.2f")
     legend.SetPosition(0.99, 0.5)

@@ -13,7 +13,7 @@ from cascadewarp import InputError
 from CascadeWarpLib import frames, images, transforms
 from CascadeWarpLib.i18n import tr as _
 from CascadeWarpLib.images import Grid
-from CascadeWarpLib.results import Result
+from CascadeWarpLib.results import Result, resultsOfPair
 
 _ATTRIBUTE = "CascadeWarp.Placement"
 
@@ -100,15 +100,27 @@ class PlacedImage:
 
 def registrationArrays(fixed: PlacedImage, moving: PlacedImage) -> dict[str, np.ndarray]:
     """The images and the transform as the engine had them."""
-    stored, field = _stored(fixed.result), fieldTransform(fixed.result)
-    arrays = {"affine": np.array(stored["affine"])}
-    if field is not None:
-        arrays |= transforms.fieldToEngine(field, fixed.grid)
-    elif stored["cells"]:
-        raise _changed(fixed.result.transform)
+    arrays = _transformArrays(fixed.result, fixed.grid)
     for image in (fixed, moving):
         arrays |= frames.toEngine(image.side, image.voxels, image.grid)
     return arrays
+
+
+def reverseArrays(result: Result) -> dict[str, np.ndarray]:
+    """The transform of the same images in the same places, registered the other way; empty if there is none."""
+    own = _stored(result)
+    for other in reversed(resultsOfPair(result.moving, result.fixed)):
+        if not other.failed and (_stored(other)["moving"], _stored(other)["fixed"]) == (own["fixed"], own["moving"]):
+            arrays = _transformArrays(other, PlacedImage.of(other, "fixed").grid)
+            return {f"reverse.{name}": array for name, array in arrays.items()}
+    return {}
+
+
+def _transformArrays(result: Result, fixed: Grid) -> dict[str, np.ndarray]:
+    stored, field = _stored(result), fieldTransform(result)
+    if field is None and stored["cells"]:
+        raise _changed(result.transform)
+    return {"affine": np.array(stored["affine"])} | ({} if field is None else transforms.fieldToEngine(field, fixed))
 
 
 def _stored(result: Result) -> dict[str, Any]:

@@ -54,9 +54,10 @@ class ResultPanel:
         if result != self._result:
             self._flicker.stop()
             self._say("")
+            review.hideGrids(slicer.mrmlScene)
         self._result, self._parameters = result, parameters
         ui.resultSection.visible = result is not None
-        ui.gridButton.checked = review.hideGrids(slicer.mrmlScene, exceptOf=result)
+        ui.gridButton.checked = result is not None and review.hasGrid(result)
         if result is None:
             return
         ui.resultNameLabel.text = result.transform.GetName()
@@ -141,10 +142,10 @@ class ResultPanel:
         views.setOpacity(slicer.mrmlScene, float(self._ui.opacity.value < 50))
 
     def _onGrid(self, result: Result) -> None:
-        if self._ui.gridButton.checked:
-            review.showGrid(result)
-        else:
+        if review.hasGrid(result):
             review.hideGrids(slicer.mrmlScene)
+        else:
+            review.showGrid(result)
 
     # Carrying and measuring
 

@@ -73,7 +73,7 @@ def addResult(
 ) -> Result:
     """Adds the transform, and `voxels` as volumes on `grid`, beside the fixed volume: all of them or none."""
     scene = fixed.GetScene()
-    earlier = _resultsOfPair(fixed, moving)
+    earlier = resultsOfPair(fixed, moving)
     result = Result(scene.AddNode(transform))
     try:
         transform.SetAttribute(_REPORT_ATTRIBUTE, json.dumps(report))
@@ -112,7 +112,7 @@ def _nameAndFile(result: Result, output: str, node: slicer.vtkMRMLNode) -> None:
     nodes.addBeside(node, result.fixed, _("FAILED {name}").format(name=name) if result.failed else name)
 
 
-def _resultsOfPair(fixed: slicer.vtkMRMLVolumeNode, moving: slicer.vtkMRMLVolumeNode) -> list[Result]:
+def resultsOfPair(fixed: slicer.vtkMRMLVolumeNode, moving: slicer.vtkMRMLVolumeNode) -> list[Result]:
     transforms = nodesOfClass("vtkMRMLTransformNode", fixed.GetScene())
     results = [Result(node) for node in transforms if node.GetAttribute(_REPORT_ATTRIBUTE)]
     return [result for result in results if result.fixed is fixed and result.moving is moving]

@@ -68,19 +68,22 @@ def showGrid(result: Result) -> None:
     node.SetAndObserveDisplayNodeID(display.GetID())
 
 
-def hideGrids(scene: slicer.vtkMRMLScene, exceptOf: Result | None = None) -> bool:
-    """Returns whether a grid is left."""
-    left = False
-    for node in nodes.nodesOfClass("vtkMRMLTransformNode", scene):
-        owner = node.GetAttribute(_GRID_ATTRIBUTE)
-        if owner and exceptOf and owner == exceptOf.transform.GetID():
-            left = True
-        elif owner:
-            colorNode = node.GetDisplayNode().GetColorNode() if node.GetDisplayNode() else None
-            nodes.remove(node)
-            if colorNode is not None:
-                scene.RemoveNode(colorNode)
-    return left
+def hasGrid(result: Result) -> bool:
+    return any(
+        node.GetAttribute(_GRID_ATTRIBUTE) == result.transform.GetID() for node in _grids(result.transform.GetScene())
+    )
+
+
+def hideGrids(scene: slicer.vtkMRMLScene) -> None:
+    for node in _grids(scene):
+        colorNode = node.GetDisplayNode().GetColorNode() if node.GetDisplayNode() else None
+        nodes.remove(node)
+        if colorNode is not None:
+            scene.RemoveNode(colorNode)
+
+
+def _grids(scene: slicer.vtkMRMLScene) -> list[slicer.vtkMRMLTransformNode]:
+    return [node for node in nodes.nodesOfClass("vtkMRMLTransformNode", scene) if node.GetAttribute(_GRID_ATTRIBUTE)]
 
 
 def _asShown(values: np.ndarray, volume: slicer.vtkMRMLScalarVolumeNode) -> np.ndarray:

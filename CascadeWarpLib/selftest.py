@@ -11,7 +11,7 @@ import numpy as np
 import slicer
 from slicer.ScriptedLoadableModule import ScriptedLoadableModuleTest
 
-from CascadeWarpLib import images
+from CascadeWarpLib import images, review
 from CascadeWarpLib.logic import sharedWorker
 from CascadeWarpLib.nodes import isOutput
 from CascadeWarpLib.parameters import Quality
@@ -64,6 +64,35 @@ class RegistrationTest(ScriptedLoadableModuleTest):
         unregistered = _difference(result.moving, result.warped)
         result.moving.SetAndObserveTransformNodeID(result.transform.GetID())
         self.assertLess(_difference(result.moving, result.warped), 0.1 * unregistered)
+
+    def test_aResultIsReviewedCarriedAndMeasured(self) -> None:
+        ui, layouts = self.ui, slicer.app.layoutManager()
+        result, layers = self._register(), layouts.sliceWidget("Red").mrmlSliceCompositeNode()
+        ui.sideBySideButton.click()
+        shown = [view for view in map(layouts.sliceWidget, layouts.sliceViewNames()) if view.visible]
+        inFront = {view.mrmlSliceCompositeNode().GetForegroundVolumeID() for view in shown}
+        self.assertEqual(inFront, {self.moving.GetID(), result.warped.GetID()})
+        ui.checkerboardButton.click()
+        self.assertEqual(layers.GetForegroundVolumeID(), result.checkerboard.GetID())
+        ui.flickerButton.click()
+        self._waitUntil(lambda: layers.GetForegroundOpacity() == 0)
+        for isOn in (True, False):
+            ui.gridButton.click()
+            self.assertEqual(review.hasGrid(result), isOn)
+
+        ui.carried.setCurrentNode(self.moving)
+        ui.toFixedButton.click()
+        self.assertFalse(ui.flickerButton.checked)
+        self.assertLess(_difference(slicer.util.getNode("moving carried to fixed"), result.warped), 1)
+        ui.inverseButton.click()
+        self.assertIn("Residual error", ui.noteLabel.text)
+        ui.qualityButton.click()
+        self.assertEqual(layouts.tableWidget(0).tableView().mrmlTableNode(), result.quality)
+        ui.volumesButton.click()
+        if self.dimension == 2:
+            self.assertIn("Choose the segments", ui.noteLabel.text)
+        else:
+            self.assertEqual(result.volumes.GetCellText(0, 0), "Right lung")
 
     def test_interruptionsLoseNothing(self) -> None:
         self.ui.quality.currentIndex = list(Quality).index(Quality.BEST)

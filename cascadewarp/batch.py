@@ -15,7 +15,14 @@ import torch
 from torch import distributed
 
 from cascadewarp.errors import InputError
-from cascadewarp.folders import check_folder, check_result_folder, complete_report, new_file, set_aside
+from cascadewarp.folders import (
+    check_folder,
+    check_result_folder,
+    complete_report,
+    discard_outdated,
+    new_file,
+    set_aside,
+)
 from cascadewarp.images.reading import read_image
 from cascadewarp.options import Options
 from cascadewarp.pipeline import register
@@ -108,10 +115,14 @@ def register_batch(
             if surplus.name.isdecimal() and int(surplus.name) > len(rows):
                 with suppress(InputError):
                     set_aside(surplus, inputs)
-        share = list(zip(lines, rows))[rank::count]
-        for done, (line, row) in enumerate(share):  # noqa: B007, `advance` reads it
-            line |= _run_row(row, folder / f"{line['row']:04d}", inputs, settings, both_ways, recipe, advance)
-            write_summary()
+        share = [(line, row, folder / f"{line['row']:04d}") for line, row in zip(lines, rows)][rank::count]
+        for line, row, row_folder in share:  # first, so that an interruption leaves no stale result in place
+            line |= _resume(row, row_folder, inputs, recipe)
+        write_summary()
+        for done, (line, row, row_folder) in enumerate(share):  # noqa: B007, `advance` reads it
+            if line["verdict"] == "pending":
+                line |= _run_row(row, row_folder, inputs, settings, both_ways, recipe, advance)
+                write_summary()
             on_row(line)
         if count > 1:
             shares: list[Any] = [None] * count
@@ -122,21 +133,28 @@ def register_batch(
     return lines
 
 
+def _resume(row: Files, folder: Path, inputs: set[Path], recipe: str) -> Line:
+    """The line of a saved result that is still current. Any other result is set aside."""
+    with suppress(InputError, OSError):  # the row meets these again when it runs, and reports them
+        if (saved := complete_report(folder)) and saved.get("fingerprint") == _fingerprint(row, recipe):
+            return _summarise(saved) | {"resumed": True}
+    with suppress(InputError, OSError):
+        set_aside(folder, inputs)
+    return {}
+
+
 def _run_row(
     row: Files, folder: Path, inputs: set[Path], options: Options, both_ways: bool, recipe: str, progress: Progress
 ) -> Line:
     try:
         check_result_folder(folder, inputs)
-        fingerprint = _digest([recipe, *(f"{name} {path.name} {_content(path)}" for name, path in row.items())])
-        if (saved := complete_report(folder)) and saved.get("fingerprint") == fingerprint:
-            return _summarise(saved) | {"resumed": True}
+        fingerprint = _fingerprint(row, recipe)
         result = register_files(row, options, both_ways, lambda fraction, stage: progress(0.9 * fraction, stage))
         result.report["fingerprint"] = fingerprint
         result.save(folder)
+        discard_outdated(folder, inputs)
         return _summarise(result.record)
     except Exception as error:  # whatever one pair raises, the others are still wanted
-        with suppress(InputError, OSError):
-            set_aside(folder, inputs)
         message = " ".join(str(error).split()) or type(error).__name__
         return {"verdict": "refused" if isinstance(error, InputError) else "error", "message": message}
 
@@ -162,6 +180,10 @@ def _recipe(options: Options, both_ways: bool) -> str:
         raise InputError(f"The weights file {options.weights} does not exist; check its path.")
     weights = _content(options.weights) if options.weights else ""
     return _digest([repr((replace(options, weights=None), both_ways)), weights, *map(_content, engine)])
+
+
+def _fingerprint(row: Files, recipe: str) -> str:
+    return _digest([recipe, *(f"{name} {path.name} {_content(path)}" for name, path in row.items())])
 
 
 def _content(path: Path) -> str:

@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -81,6 +81,14 @@ def set_aside(folder: Path, inputs: Iterable[Path]) -> None:
             check_result_folder(each, inputs)
         (folder / "outdated").mkdir(exist_ok=True)
         _move_results(folder, folder / "outdated")
+
+
+def discard_outdated(folder: Path, inputs: Iterable[Path]) -> None:
+    with suppress(InputError, OSError):  # what is not ours, or is now an input, stays
+        check_result_folder(folder / "outdated", inputs)
+        for file in RESULT_FILES:
+            (folder / "outdated" / file).unlink(missing_ok=True)
+        (folder / "outdated").rmdir()
 
 
 @contextmanager

@@ -24,11 +24,14 @@ from cascadewarp.segments import Segment
 def run(request: Message) -> Message:
     arrays = request.arrays
     fixed, moving = (read_image(take_image(arrays, side), f"{side} image") for side in ("fixed", "moving"))
-    affine_mm, field = arrays["affine"], field_raster(take_image(arrays, "field")) if "field" in arrays else None
-    result = Result(fixed, moving, to_transform(affine_mm, field), request.values["report"], affine_mm, field)
-    return {"inverse": _inverse, "carry": _carry, "volumes": _volumes, "quality": _quality}[request.kind](
-        result, request
-    )
+    job = {"inverse": _inverse, "carry": _carry, "volumes": _volumes, "quality": _quality}[request.kind]
+    return job(_result(request, fixed, moving), request)
+
+
+def _result(request: Message, fixed: sitk.Image, moving: sitk.Image, prefix: str = "") -> Result:
+    arrays, name = request.arrays, f"{prefix}field"
+    affine_mm, field = arrays[f"{prefix}affine"], field_raster(take_image(arrays, name)) if name in arrays else None
+    return Result(fixed, moving, to_transform(affine_mm, field), request.values["report"], affine_mm, field)
 
 
 def _inverse(result: Result, _request: Message) -> Message:
@@ -50,14 +53,16 @@ def _volumes(result: Result, request: Message) -> Message:
     """Of the segments `labels` on the image `on`, or without them of the lungs."""
     segments = _segments(request, "labels") or lung_segments(result.fixed)
     if not segments:
-        raise InputError("No lungs were found to measure; choose a segmentation of the regions that you mean.")
+        raise InputError("Choose the segments to measure; only in a chest CT are the lungs found without them.")
     return Message("result", {"rows": volume_change(result.deformation, segments, request.values.get("on", "fixed"))})
 
 
 def _quality(result: Result, request: Message) -> Message:
-    """Scored by whichever labels and landmarks the request has; with `page`, also the report as HTML."""
+    """Scored by any labels, landmarks and `reverse.` transform in the request; with `page`, also as HTML."""
     scoring: dict[str, Any] = {name: _segments(request, name) or None for name in ("fixed_labels", "moving_labels")}
     scoring |= {name: request.arrays.get(name) for name in ("fixed_landmarks", "moving_landmarks")}
+    if "reverse.affine" in request.arrays:
+        scoring["reverse"] = _result(request, result.moving, result.fixed, "reverse.")
     scored = result.scored(**scoring)
     page = report_html(scored.record, pictures(scored)) if request.values["page"] else None
     return Message("result", {"record": scored.record, "page": page})

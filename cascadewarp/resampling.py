@@ -48,9 +48,19 @@ def warped_values(moving: sitk.Image, deformation: Deformation) -> np.ndarray:
     source = to_tensor(sitk.GetArrayViewFromImage(moving), exact)[None, None]
     values = np.empty(grid.GetSize()[::-1], exact)
     for rows, points in _on_grid(field.with_values(places), grid):
-        slab = sample(source, points.to(source.dtype))
+        slab = sample(*_nearby(source, points.to(source.dtype)))
         values[rows] = to_array(slab.masked_fill_(inside(points) == 0, torch.nan))[0, 0]
     return values
+
+
+def _nearby(source: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+    """Only the slices or rows that `points` reach, which the sampler reads faster and more exactly."""
+    size = source.shape[2]
+    low, high = ((float(end) + 1) / 2 * size for end in points[:, -1].aminmax())
+    start = int(np.clip(low - 1, 0, size - 2))
+    count = int(np.clip(high + 2, start + 2, size)) - start
+    along = points[:, -1:] * (size / count) + ((size - 2 * start) / count - 1)
+    return source.narrow(2, start, count), torch.cat([points[:, :-1], along], 1)
 
 
 def _on_grid(raster: Raster, grid: sitk.Image) -> Iterator[tuple[slice, Tensor]]:

@@ -117,6 +117,7 @@ def _register(request: Message, send: Callable[[Message], None]) -> None:
         if outputs[name] is not None:
             arrays[name] = sitk.GetArrayViewFromImage(outputs[name])
     facts = provenance(result.report, Path(options["weights"]) if options.get("weights") else None)
+    facts["masks"] = [side for side in ("fixed", "moving") if f"{side}_mask" in images]
     send(Message("result", {"report": result.report | facts}, arrays))
 
 

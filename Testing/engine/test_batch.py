@@ -64,6 +64,7 @@ def test_whatever_changed_is_done_again(cohort):
     assert redone(weights="mine.npz") == [2]
     Path("out/0001/warped.nrrd").write_bytes(b"cut")
     assert redone(weights="mine.npz") == [1]
+    assert not list(Path("out").rglob("outdated"))
 
     Path("pairs.csv").write_text("fixed,moving\na.nrrd,b.nrrd\n")
     assert redone(weights="mine.npz") == []

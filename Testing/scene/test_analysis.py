@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+import SimpleITK as sitk
 import slicer
 from known import GEOMETRIES, REPORT, addKnownResult, addPair
 from scenes import addImage, addVolume, bend, matrix, mismatch, putUnder, saveAndReload, voxels
 
 from cascadewarp import InputError
+from cascadewarp.deformation import Deformation
 from cascadewarp.examples import phantom_pair
 from CascadeWarpLib import images, labels, review
 from CascadeWarpLib.analysis import Analysis
@@ -124,6 +126,34 @@ def test_a_label_map_stays_one_and_outputs_sit_in_their_images_study(scene, work
     assert [node.GetScene() is scene for node in outputs] == [True, False, False, False]  # no stale figures
 
 
+def test_a_registration_the_other_way_adds_its_consistency(scene, worker):
+    fixed, moving = addPair(scene)
+    result, title = addKnownResult(fixed, moving), "Consistency of both directions, mean (mm)"
+    assert title not in rows(Analysis(worker, result).quality())
+    there, back = (each.transform.GetTransformFromParent() for each in (result, addKnownResult(moving, fixed)))
+    starts = [(-i, -j, 0) for i in range(50) for j in range(40)]
+    expected = np.mean([np.linalg.norm(np.subtract(back.TransformPoint(there.TransformPoint(p)), p)) for p in starts])
+    assert float(rows(Analysis(worker, result).quality())[title][1]) == pytest.approx(expected, rel=0.03)
+
+
+@pytest.mark.parametrize("slices", [1, 20])
+def test_slicer_reads_a_segmentation_file_that_the_engine_carried(scene, tmp_path, slices):
+    volume, storage = addPair(scene, slices)[0], slicer.vtkMRMLSegmentationStorageNode()
+    storage.SetFileName(str(tmp_path / "first.seg.nrrd"))
+    assert storage.WriteData(addSegmentation(volume))
+    grid = sitk.Image([50, 40, slices][: 2 + (slices > 1)], sitk.sitkUInt8)
+    shift = np.eye(grid.GetDimension() + 1)
+    shift[0, -1] = 5
+    sitk.WriteImage(Deformation(shift, None, grid, grid).carry(tmp_path / "first.seg.nrrd"), tmp_path / "new.seg.nrrd")
+    storage.SetFileName(str(tmp_path / "new.seg.nrrd"))
+    loaded = scene.AddNewNodeByClass("vtkMRMLSegmentationNode")
+    assert storage.ReadData(loaded)
+    layers, segments = labels.readLayers(loaded, images.localToWorld(loaded), images.worldGrid(volume))
+    assert [segment.name for segment in segments] == ["liver", "tumor"]
+    for segment, margin in zip(segments, (0.3, 0.4)):
+        assert np.array_equal(layers[segment.layer] == segment.value, np.roll(box(volume, margin), -5, 2))
+
+
 def test_a_changed_image_or_a_failed_result_is_refused(scene, worker, tmp_path):
     fixed, moving = addPair(scene)
     failed = Analysis(worker, addKnownResult(fixed, moving, report=REPORT | {"verdict": "failed"}))
@@ -150,7 +180,7 @@ def test_the_checkerboard_alternates_and_the_grid_leaves_nothing_behind(scene):
     assert voxels(result.checkerboard)[2, 2, 2:22:6].tolist() == [255, 0, 255, 0]
     count = scene.GetNumberOfNodes()
     review.showGrid(result)
-    assert review.hideGrids(scene, exceptOf=result)
+    assert review.hasGrid(result)
     review.hideGrids(scene)
     assert scene.GetNumberOfNodes() == count
 
