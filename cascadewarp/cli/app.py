@@ -1,5 +1,7 @@
 """The commands and their options."""
 
+import atexit
+import gc
 import os
 import sys
 from collections import Counter
@@ -187,4 +189,7 @@ def _conclude(result: "Result", output: Path) -> None:
 
 
 def main() -> None:
+    # Importing torch makes objects by the hundred thousand, which the collector would walk again and again.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     app(prog_name="cascadewarp")
