@@ -46,7 +46,7 @@ def showImage(volume: slicer.vtkMRMLVolumeNode) -> None:
         return
     singleView = _Layouts.SlicerLayoutOneUpRedSliceView
     if images.dimensionOf(volume) == 2:
-        manager.setLayout(singleView)
+        _setLayout(singleView)
         views.faceImage(manager.sliceWidget("Red").mrmlSliceNode(), volume)
     elif manager.layout in (
         singleView,
@@ -55,7 +55,7 @@ def showImage(volume: slicer.vtkMRMLVolumeNode) -> None:
         _FILM_AND_TABLE,
         _VOLUME_AND_TABLE,
     ):
-        manager.setLayout(_Layouts.SlicerLayoutFourUpView)
+        _setLayout(_Layouts.SlicerLayoutFourUpView)
         manager.sliceWidget("Red").mrmlSliceNode().SetOrientationToDefault()
     _fit(*manager.sliceViewNames())
 

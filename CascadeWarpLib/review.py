@@ -9,7 +9,7 @@ from CascadeWarpLib.i18n import tr as _
 from CascadeWarpLib.results import Result
 
 _TILES_ACROSS = 8
-_GRID_LINES_ACROSS = 24
+_GRID_LINES_ACROSS = 16
 _GRID_RGB = (0.3, 1.0, 0.3)
 _GRID_ATTRIBUTE = "CascadeWarp.GridOf"
 

@@ -26,7 +26,7 @@ Side = Literal["fixed", "moving"]
 _MAX_INVERSE_CELLS = 2_000_000
 _SAMPLE_POINTS = 10_000
 _TOLERANCE_MM = 1e-3
-_MAX_ITERATIONS = 60
+_MAX_ITERATIONS = 300  # cheap, because finished points drop out
 
 
 @dataclass(frozen=True)
