@@ -1,11 +1,16 @@
 """One image as the stages of the pipeline see it."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
 
+from cascadewarp.geometry.arrays import to_tensor
 from cascadewarp.geometry.raster import Raster
+from cascadewarp.similarity.overlap import encode_organs
+
+_SMALL_ORGAN_ML = 20
 
 
 @dataclass(frozen=True)
@@ -15,7 +20,7 @@ class Scan:
     intensity: Raster  # in [0, 1]
     working_to_lps_mm: np.ndarray  # the identity, but for radiographs, whose working frame has a nominal size
     is_ct: bool = False
-    anatomy: Raster | None = None  # organ probabilities, as `encode_organs` gives them
+    anatomy: Raster | None = None  # the probability of each organ
     organ_sizes: tuple[float, ...] = ()  # in millilitres, or square centimetres of the working frame
     inverted: bool = False  # a film that was stored as a negative
     mask: Raster | None = None  # where the image should steer the registration
@@ -33,3 +38,13 @@ class ScanPair:
     fixed: Scan
     moving: Scan
     same_contrast: bool | None = True  # whether what is bright in one is bright in the other; None: not yet known
+
+    @cached_property
+    def organ_features(self) -> tuple[Raster, Raster] | None:
+        """The anatomy of both scans, ready to match. Small organs are amplified, or their neighbours would drown them."""
+        fixed, moving = self.fixed.anatomy, self.moving.anatomy
+        if not (fixed and moving):
+            return None
+        sizes = np.add(self.fixed.organ_sizes, self.moving.organ_sizes) / 2
+        gains = to_tensor(np.clip(sizes / _SMALL_ORGAN_ML, 0.05, 1) ** -0.35).to(fixed.values.device)
+        return fixed.with_values(encode_organs(fixed.values, gains)), moving.with_values(encode_organs(moving.values, gains))

@@ -28,6 +28,8 @@ class Task:
     alignment_anatomy_strength: float = 3
     window_sigma_voxels: float = 2
     noise: float = 0.01  # contrast below this share of the intensity range counts as none
+    favours_matches: bool = False  # regions that already correlate well pull hardest
+    surroundings_weight: float = 1  # of what lies away from the organs
     mind_strength: float = 1
     lungs_only: bool = False
     width_range_mm: tuple[float, float] = (0, math.inf)  # of the body, for `auto`

@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from cascadewarp.anatomy.organs import sizes_of
 from cascadewarp.geometry.arrays import to_array, to_tensor
-from cascadewarp.geometry.filters import blur
+from cascadewarp.geometry.filters import blur, resize
 from cascadewarp.geometry.raster import Raster
 from cascadewarp.scan import Scan
 from cascadewarp.tasks import Task
@@ -46,10 +46,7 @@ def with_lungs(scan: Scan, task: Task) -> Scan:
         return scan
     intensity = scan.intensity.cropped(scan.intensity.box_around(lungs.values > 0, _MARGIN_MM))
     lungs = lungs.sampled_on(intensity.resized(intensity.shape_at(_SPACING_MM)))
-    near = lungs.with_values((4 * blur(lungs.values, 1)).clamp(max=1))
-    flattened = torch.lerp(
-        intensity.values.new_tensor(soft_tissue),
-        intensity.values.clamp(max=soft_tissue),
-        near.resized(intensity.shape).values,
-    )
-    return replace(scan, intensity=intensity.with_values(flattened), anatomy=lungs, organ_sizes=sizes_of(lungs))
+    near = resize((4 * blur(lungs.values, 1)).clamp(max=1), intensity.shape)
+    # 1 is soft tissue and all that lies away from the lungs; the root lets small vessels count beside large ones.
+    density = (1 - near * (1 - intensity.values / soft_tissue).clamp_(0, 0.975)).sqrt_()
+    return replace(scan, intensity=intensity.with_values(density), anatomy=lungs, organ_sizes=sizes_of(lungs))

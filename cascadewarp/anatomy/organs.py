@@ -8,7 +8,6 @@ from cascadewarp.geometry.raster import Raster
 from cascadewarp.networks.segmenter import Segmenter
 from cascadewarp.scan import Scan
 from cascadewarp.similarity.correlation import weighted_mean
-from cascadewarp.similarity.overlap import encode_organs
 from cascadewarp.tasks import Task
 
 
@@ -16,7 +15,7 @@ def with_organs(scan: Scan, segmenter: Segmenter, task: Task) -> Scan:
     image = scan.intensity.resized(scan.intensity.shape_at(task.network_spacing_mm, segmenter.size_multiple))
     organs = segmenter.outline(image.values)
     return replace(
-        scan, anatomy=image.with_values(encode_organs(organs)), organ_sizes=sizes_of(image.with_values(organs))
+        scan, anatomy=image.with_values(organs), organ_sizes=sizes_of(image.with_values(organs))
     )
 
 

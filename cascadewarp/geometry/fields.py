@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-_PARALLEL_FROM_VOXELS = 20_000
+_MAX_STACKED_ROWS = 100_000  # float32 places a point among these to a hundredth of a voxel
 
 
 def identity_points(shape: Sequence[int], device: torch.device) -> Tensor:
@@ -22,12 +22,11 @@ def voxel_size(shape: Sequence[int], device: torch.device) -> Tensor:
 
 def sample(values: Tensor, points: Tensor, mode: str = "bilinear", outside: str = "border") -> Tensor:
     """`values` at `points`; beyond the image, the edge value ("border") or 0 ("zeros")."""
-    batch, pieces = max(len(values), len(points)), _piece_count(values, points)
+    if (mode, outside) == ("bilinear", "border") and _suits_slices(values, points):
+        return _sample_slices(values, points)
+    batch = max(len(values), len(points))
     grid = points.movedim(1, -1).expand(batch, *points.shape[2:], -1)
-    if pieces > 1:
-        grid = grid.reshape(pieces, -1, 1, 1, 3)
-    result = functional.grid_sample(values.expand(len(grid), *values.shape[1:]), grid, mode, outside, False)
-    return result.transpose(0, 1).reshape(1, -1, *points.shape[2:]) if pieces > 1 else result
+    return functional.grid_sample(values.expand(batch, *values.shape[1:]), grid, mode, outside, False)
 
 
 def warp(values: Tensor, displacement: Tensor) -> Tensor:
@@ -68,13 +67,34 @@ def squared_norm(vectors: Tensor) -> Tensor:
     return total
 
 
-def _piece_count(values: Tensor, points: Tensor) -> int:
-    """torch's 3D sampler gives each batch entry one core, so a lone volume is cut into a batch."""
-    voxels = points[0, 0].numel()
+def _suits_slices(values: Tensor, points: Tensor) -> bool:
     lone_volume = values.ndim == 5 and len(values) == len(points) == 1 and values.device.type == "cpu"
-    if not lone_volume or values.requires_grad or voxels < _PARALLEL_FROM_VOXELS:
-        return 1
-    return max(count for count in range(1, torch.get_num_threads() + 1) if voxels % count == 0)
+    plain = not (values.requires_grad or points.requires_grad)
+    return lone_volume and plain and values.shape[2] > 1 and values.shape[2] * values.shape[3] < _MAX_STACKED_ROWS
+
+
+def _sample_slices(volume: Tensor, points: Tensor) -> Tensor:
+    """Trilinear sampling as two bilinear look-ups in one tall picture of all the slices.
+
+    torch's 2D sampler is vectorised and its 3D one is not. Both give a batch entry one core, so the points are split.
+    """
+    _, channels, depth, height, width = volume.shape
+    x, y, z = points[0].flatten(1)
+    index = z.mul(depth / 2).add_((depth - 1) / 2).clamp_(0, depth - 1)
+    below = index.floor().clamp_(max=depth - 2)
+    grid = points.new_empty(2, len(x))
+    grid[0] = x
+    row = torch.clamp(y, 1 / height - 1, 1 - 1 / height, out=grid[1])
+    row.add_(below, alpha=2).add_(2 - depth).div_(depth - 1)
+    pieces = max(count for count in range(1, torch.get_num_threads() + 1) if len(x) % count == 0)
+    grid = grid.view(2, pieces, 1, -1).movedim(0, -1)
+    picture = volume.reshape(1, channels, depth * height, width).expand(pieces, -1, -1, -1)
+    lower, upper = (
+        functional.grid_sample(rows, grid, "bilinear", "border", False)
+        for rows in (picture[:, :, :-height], picture[:, :, height:])
+    )
+    blended = lower.lerp_(upper, index.sub_(below).view(pieces, 1, 1, -1))
+    return blended.transpose(0, 1).reshape(1, channels, *points.shape[2:])
 
 
 @lru_cache(maxsize=16)

@@ -1,24 +1,12 @@
-"""Separable filters as one small matrix per axis: on a CPU, matrix products beat convolutions several times over."""
+"""Smoothing, resizing, B-splines and differences, each as one small matrix per axis."""
 
-import math
 from collections.abc import Sequence
 from functools import lru_cache
 
 import torch
 from torch import Tensor
 
-
-def filter_axes(values: Tensor, matrices: Sequence[Tensor | None]) -> Tensor:
-    """Multiply each spatial axis by its ``(new size, old size)`` matrix; None leaves an axis as it is."""
-    steps = [(axis, matrix) for axis, matrix in enumerate(matrices, 2) if matrix is not None]
-    for axis, matrix in steps:
-        shape = values.shape
-        if axis == values.ndim - 1:
-            values = values @ matrix.T
-        else:
-            rows = values.reshape(math.prod(shape[:axis]), shape[axis], -1)
-            values = torch.bmm(matrix.expand(len(rows), -1, -1), rows).view(*shape[:axis], -1, *shape[axis + 1 :])
-    return values
+from cascadewarp.geometry.banded import AxisFilter, filter_axes
 
 
 def blur(values: Tensor, sigma_voxels: float) -> Tensor:
@@ -44,13 +32,8 @@ def evaluate_bspline(control: Tensor, shape: Sequence[int]) -> Tensor:
 
 def gradient(values: Tensor) -> Tensor:
     """Central differences per voxel, one-sided at the edges: ``(batch, channel, axis x y z, ...)``."""
-    dimension = values.ndim - 2
-    parts = []
-    for axis in reversed(range(dimension)):
-        matrices: list[Tensor | None] = [None] * dimension
-        matrices[axis] = _difference(values.shape[2 + axis], values.device)
-        parts.append(filter_axes(values, matrices))
-    return torch.stack(parts, 2)
+    axes = reversed(range(2, values.ndim))
+    return torch.stack([_difference(values.shape[axis], values.device)(values, axis) for axis in axes], 2)
 
 
 def standardise_locally(values: Tensor, sigma_voxels: float, noise: float) -> Tensor:
@@ -64,14 +47,14 @@ def _centres(size: int) -> Tensor:
 
 
 @lru_cache(maxsize=256)
-def _gaussian(size: int, sigma_voxels: float, device: torch.device) -> Tensor:
+def _gaussian(size: int, sigma_voxels: float, device: torch.device) -> AxisFilter:
     distance = (torch.arange(size)[:, None] - torch.arange(size)).abs() / sigma_voxels
     weights = torch.exp(-0.5 * distance.square()) * (distance < 4)  # a tail of denormal numbers would be slow
-    return (weights / weights.sum(1, keepdim=True)).to(device)
+    return AxisFilter(weights / weights.sum(1, keepdim=True), device)
 
 
 @lru_cache(maxsize=256)
-def _linear(old_size: int, new_size: int, extrapolate: bool, device: torch.device) -> Tensor:
+def _linear(old_size: int, new_size: int, extrapolate: bool, device: torch.device) -> AxisFilter:
     if extrapolate and old_size > 1:
         position = _centres(new_size) * old_size - 0.5
         left = position.floor().clamp(0, old_size - 2)[:, None]
@@ -80,16 +63,16 @@ def _linear(old_size: int, new_size: int, extrapolate: bool, device: torch.devic
     else:
         distance = (_centres(new_size)[:, None] - _centres(old_size)).abs() * min(old_size, new_size)
         weights = (1 - distance).clamp(min=0)
-    return (weights / weights.sum(1, keepdim=True)).float().to(device)
+    return AxisFilter(weights / weights.sum(1, keepdim=True), device)
 
 
 @lru_cache(maxsize=64)
-def _cubic(control_count: int, size: int, device: torch.device) -> Tensor:
+def _cubic(control_count: int, size: int, device: torch.device) -> AxisFilter:
     distance = (_centres(size)[:, None] * (control_count - 3) + 1 - torch.arange(control_count)).abs()
     weights = ((2 - distance).clamp(min=0) ** 3 - 4 * (1 - distance).clamp(min=0) ** 3) / 6
-    return weights.float().to(device)
+    return AxisFilter(weights, device)
 
 
 @lru_cache(maxsize=64)
-def _difference(size: int, device: torch.device) -> Tensor:
-    return torch.gradient(torch.eye(size), dim=0)[0].to(device)
+def _difference(size: int, device: torch.device) -> AxisFilter:
+    return AxisFilter(torch.gradient(torch.eye(size), dim=0)[0], device)

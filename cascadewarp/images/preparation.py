@@ -7,7 +7,6 @@ import numpy as np
 import SimpleITK as sitk
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from cascadewarp.errors import InputError
 from cascadewarp.geometry.arrays import to_array
@@ -34,7 +33,7 @@ def prepare(image: sitk.Image, task: Task, role: str) -> Scan:
     if task.nominal_side_mm:
         raster = _without_flat_border(raster).upright()
         frame = np.diag([task.nominal_side_mm / 2] * raster.dimension + [1])
-        working = Raster(_shrunk(raster.values, round(task.nominal_side_mm / task.finest_spacing_mm)), frame)
+        working = Raster(raster.values, frame)
         working = working.resized(working.shape_at(task.finest_spacing_mm))
     else:
         raster = working = raster.resized(_bounded_shape(raster, task.finest_spacing_mm)).upright()
@@ -69,12 +68,6 @@ def _bounded_shape(raster: Raster, spacing_mm: float) -> list[int]:
         spacing_mm *= 1.05
         shape = np.minimum(raster.shape, raster.shape_at(spacing_mm))
     return shape.tolist()
-
-
-def _shrunk(picture: Tensor, side: int) -> Tensor:
-    """Block means take most of the way to `side` at a cost that grows only with the pixel count."""
-    blocks = [max(b for b in range(1, max(1, size // side) + 1) if size % b == 0) for size in picture.shape[2:]]
-    return functional.avg_pool2d(picture, blocks) if max(blocks) > 1 else picture
 
 
 def _fill_gaps(values: Tensor) -> Tensor:

@@ -4,8 +4,10 @@ import torch
 from torch import Tensor, nn
 
 from cascadewarp.geometry.fields import sample
+from cascadewarp.geometry.filters import resize
 from cascadewarp.geometry.mapping import Mapping
 from cascadewarp.scan import Scan, ScanPair
+from cascadewarp.similarity.overlap import encode_organs
 from cascadewarp.tasks import Task
 
 
@@ -19,4 +21,5 @@ def predict(network: nn.Module, pair: ScanPair, task: Task, start: Tensor, smoot
 
 
 def _channels(scan: Scan, shape: tuple[int, ...]) -> Tensor:
-    return torch.cat([raster.resized(shape).values for raster in (scan.intensity, scan.anatomy) if raster], 1)
+    organs = [resize(encode_organs(scan.anatomy.values), shape)] if scan.anatomy else []
+    return torch.cat([scan.intensity.resized(shape).values, *organs], 1)

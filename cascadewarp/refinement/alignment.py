@@ -89,9 +89,10 @@ def _search_shift(pair: ScanPair, centred: Tensor, spacing_mm: float) -> Tensor:
     fixed = pair.fixed.intensity.resized(pair.fixed.intensity.shape_at(spacing_mm))
     margins = [(size + 1) // 2 for size in pair.moving.intensity.shape_at(spacing_mm)]
     canvas = fixed.cropped([slice(-margin, size + margin) for size, margin in zip(fixed.shape, margins)])
-    pattern = _features(pair.fixed, pair, spacing_mm).sampled_on(canvas).values
+    fixed_organs, moving_organs = pair.organ_features or (None, None)
+    pattern = _features(pair.fixed, fixed_organs, pair, spacing_mm).sampled_on(canvas).values
     moving_to_fixed_mm = fixed.cube_to_lps_mm @ np.linalg.inv(to_array(centred[0]))
-    scene = Raster(_features(pair.moving, pair, spacing_mm).values, moving_to_fixed_mm).sampled_on(canvas).values
+    scene = Raster(_features(pair.moving, moving_organs, pair, spacing_mm).values, moving_to_fixed_mm).sampled_on(canvas).values
     axes = tuple(range(-fixed.dimension, 0))
     spectrum = torch.fft.rfftn(scene.cpu(), dim=axes) * torch.fft.rfftn(pattern.cpu(), dim=axes).conj()
     correlation = torch.fft.irfftn(spectrum.sum((0, 1)), canvas.shape)
@@ -102,7 +103,7 @@ def _search_shift(pair: ScanPair, centred: Tensor, spacing_mm: float) -> Tensor:
     return centred @ shift.to(centred.device)
 
 
-def _features(scan: Scan, pair: ScanPair, spacing_mm: float) -> Raster:
+def _features(scan: Scan, organs: Raster | None, pair: ScanPair, spacing_mm: float) -> Raster:
     """Channels with a mean near 0, so that mere overlap earns nothing."""
     image = scan.intensity.resized(scan.intensity.shape_at(spacing_mm))
     if pair.same_contrast:
@@ -110,6 +111,6 @@ def _features(scan: Scan, pair: ScanPair, spacing_mm: float) -> Raster:
     else:
         structure = mind_ssc(image.values)
         features = structure - structure.mean(1, keepdim=True)
-    if pair.fixed.anatomy and pair.moving.anatomy and scan.anatomy:
-        features = torch.cat([features, 2 * scan.anatomy.resized(image.shape).values], 1)
+    if organs:
+        features = torch.cat([features, 2 * organs.resized(image.shape).values], 1)
     return image.with_values(features * scan.mask.resized(image.shape).values if scan.mask else features)

@@ -1,20 +1,18 @@
 """Coarse-to-fine deformable refinement by smoothed, damped Gauss-Newton steps."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor
 
-from cascadewarp.geometry.fields import compose, voxel_size
+from cascadewarp.geometry.fields import compose, squared_norm, voxel_size
 from cascadewarp.geometry.filters import blur, resize
 from cascadewarp.geometry.mapping import Mapping
 from cascadewarp.refinement.matching import Matcher, Residuals
 from cascadewarp.scan import ScanPair
 from cascadewarp.tasks import Level, Task
 
-import os
-P=dict(mom=0.6,damp=0.5,gain=1.0,clip=0.5)
-_VOXELS_PER_CELL = 2  # the field is this much coarser than the images
+from cascadewarp.refinement.knobs import P
 
 
 def refine(
@@ -40,31 +38,28 @@ def refine(
     return next(iter(starts.items()))
 
 
-def _descend(matcher: Matcher, start: Mapping, level: Level, stiffening: float):
-    """Only the correction is smoothed, so that what the start knows survives where the images say nothing."""
-    shape = [max(4, size // _VOXELS_PER_CELL) for size in matcher.shape]
-    base = start.displacement_on(shape if start.displacement is None else list(map(max, shape, start.displacement.shape[2:])))
+def _descend(matcher: Matcher, start: Mapping, level: Level, stiffening: float) -> Iterator[Mapping]:
+    """Only the change from `start` is smoothed, so that what the start knows survives where the images say nothing."""
+    cells = [max(4, round(size / level.voxels_per_cell)) for size in matcher.shape]
+    shape = cells if start.displacement is None else list(map(max, cells, start.displacement.shape[2:]))
+    field_sigma = level.field_sigma_cells * stiffening * shape[0] / cells[0]
+    displacement = base = start.displacement_on(shape)
     mapping, voxel = start, voxel_size(matcher.shape, base.device)
-    correction = velocity = base.new_zeros(1, len(shape), *shape)
+    velocity = base.new_zeros(1, len(cells), *cells)
     for _ in range(level.steps):
-        step = _step_voxels(matcher.residuals(mapping), shape, level.step_sigma_cells * stiffening)
-        velocity = torch.add(step * voxel, velocity, alpha=P['mom'])
-        correction = blur(compose(correction, velocity), level.field_sigma_cells * stiffening)
-        mapping = Mapping(start.affine, compose(base, resize(correction, base.shape[2:])))
+        step = _step_voxels(matcher.residuals(mapping), cells, level.step_sigma_cells * stiffening)
+        velocity.mul_(P["mom"]).addcmul_(step, voxel)
+        displacement = blur(compose(displacement, resize(velocity, shape)).sub_(base), field_sigma).add_(base)
+        mapping = Mapping(start.affine, displacement)
         yield mapping
 
 
-def _step_voxels(terms: Sequence[Residuals], shape: Sequence[int], sigma_cells: float) -> Tensor:
-    pulls = []
-    for term in terms:
-        force = _sum_channels((term.lacking * term.weight)[:, :, None] * term.slopes)
-        stiffness = term.slopes.square().flatten(1, 2).sum(1, keepdim=True).mul_(term.weight)
-        pulls.append(torch.cat([resize(force, shape), resize(stiffness, shape)], 1))
-    force, stiffness = blur(sum(pulls[1:], pulls[0]), sigma_cells).split([len(shape), 1], 1)
+def _step_voxels(terms: Sequence[Residuals], cells: Sequence[int], sigma_cells: float) -> Tensor:
+    """Force over stiffness, both averaged in a Gaussian window; weak structure is damped and long steps are cut."""
+    pull = resize(terms[0].pull(), cells)
+    for term in terms[1:]:
+        pull += resize(term.pull(), cells)
+    force, stiffness = blur(pull, sigma_cells).split([len(cells), 1], 1)
     typical = stiffness.square().sum() / stiffness.sum().clamp(min=1e-9)
-    step = P['gain'] * len(shape) * force / (stiffness + P['damp'] * typical + 1e-9)
-    return step * (1 + step.square().sum(1, keepdim=True) / P['clip']**2).rsqrt()
-
-
-def _sum_channels(values: Tensor) -> Tensor:
-    return values[:, 0] if values.shape[1] == 1 else values.sum(1)
+    step = force * (P["gain"] * len(cells) / (stiffness + (P["damp"] * typical + 1e-9)))
+    return step.mul_(squared_norm(step).div_(P["clip"] ** 2).add_(1).rsqrt_())

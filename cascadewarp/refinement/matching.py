@@ -6,13 +6,18 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from cascadewarp.geometry.fields import inside, sample
-from cascadewarp.geometry.filters import gradient, resize
+from cascadewarp.geometry.fields import inside, sample, squared_norm
+from cascadewarp.geometry.filters import blur, gradient, resize
 from cascadewarp.geometry.mapping import Mapping
-from cascadewarp.scan import ScanPair
+from cascadewarp.scan import Scan, ScanPair
 from cascadewarp.similarity.correlation import LocalNCC, weighted_mean
 from cascadewarp.similarity.mind import mind_ssc
 from cascadewarp.tasks import Task
+
+_LEAST_UNEXPLAINED = 0.1
+_SURROUNDINGS_FROM_MM = 15
+
+
 
 
 @dataclass(frozen=True)
@@ -21,7 +26,17 @@ class Residuals:
 
     lacking: Tensor  # (1, channel, ...)
     slopes: Tensor  # (1, channel, dimension, ...), per voxel
+    steepness: Tensor  # the sum of the squared slopes, (1, 1, ...)
     weight: Tensor  # (1, 1, ...)
+
+    def pull(self) -> Tensor:
+        """At each voxel, the force along each axis and, in a last channel, the stiffness against it."""
+        pull = self.weight.new_empty(1, self.slopes.shape[2] + 1, *self.weight.shape[2:])
+        force = torch.mul(self.lacking[:, :1], self.slopes[:, 0], out=pull[:, :-1])
+        for channel in range(1, self.lacking.shape[1]):
+            force.addcmul_(self.lacking[:, channel, None], self.slopes[:, channel])
+        pull[:, -1:] = self.steepness
+        return pull.mul_(self.weight)
 
 
 class Correlation:
@@ -30,13 +45,18 @@ class Correlation:
     def __init__(self, fixed: Tensor, moving: Tensor, task: Task) -> None:
         self.moving, self.shape = moving, fixed.shape[2:]
         self.ncc = LocalNCC(fixed, task.window_sigma_voxels, task.noise)
+        self.favours_matches = task.favours_matches
 
     def agreement(self, warped: Tensor, weight: Tensor) -> Tensor:
         return weighted_mean(self.ncc(warped), weight)
 
     def residuals(self, warped: Tensor, weight: Tensor) -> Residuals:
-        lacking, confidence = self.ncc.residual(warped)
-        return Residuals(lacking, gradient(warped), confidence.mul_(weight))
+        lacking, confidence, correlation = self.ncc.residual(warped)
+        if self.favours_matches:  # as local mutual information would: what has changed between the images pulls little
+            correlation.clamp_(0, 1)
+            confidence *= 2 * _LEAST_UNEXPLAINED * correlation / (1 + _LEAST_UNEXPLAINED - correlation.square())
+        slopes = gradient(warped)
+        return Residuals(lacking, slopes, squared_norm(slopes[:, 0]), confidence.mul_(weight))
 
 
 class Difference:
@@ -45,6 +65,7 @@ class Difference:
     def __init__(self, fixed: Tensor, moving: Tensor, strength: float) -> None:
         self.fixed, self.moving, self.strength, self.shape = fixed, moving, strength, fixed.shape[2:]
         self.fixed_slopes = gradient(fixed)  # near a match they equal the warped image's, and they never change
+        self.steepness = squared_norm(self.fixed_slopes.flatten(1, 2))
 
     def agreement(self, warped: Tensor, weight: Tensor) -> Tensor:
         """Above 0 as far as the features match better than they would at random."""
@@ -53,7 +74,7 @@ class Difference:
         return self.strength * warped.shape[1] * products
 
     def residuals(self, warped: Tensor, weight: Tensor) -> Residuals:
-        return Residuals(self.fixed - warped, self.fixed_slopes, self.strength * weight)
+        return Residuals(self.fixed - warped, self.fixed_slopes, self.steepness, self.strength * weight)
 
 
 class Matcher:
@@ -66,16 +87,18 @@ class Matcher:
         else:
             moving = pair.moving.intensity.resized(pair.moving.intensity.shape_at(spacing_mm)).values
             self.terms.append(Difference(mind_ssc(fixed), mind_ssc(moving), task.mind_strength))
-        if anatomy_strength and pair.fixed.anatomy and pair.moving.anatomy:
-            organs = (scan.no_finer_than(spacing_mm).values for scan in (pair.fixed.anatomy, pair.moving.anatomy))
+        if anatomy_strength and pair.organ_features:
+            organs = (scan.no_finer_than(spacing_mm).values for scan in pair.organ_features)
             self.terms.append(Difference(*organs, anatomy_strength))
-        masks = [pair.fixed.mask and pair.fixed.mask.resized(term.shape).values for term in self.terms]
-        self.regions = [fixed.new_ones(1, 1, *t.shape) if mask is None else mask for t, mask in zip(self.terms, masks)]
+        region = _region(pair.fixed, task)
+        self.regions = [resize(region, term.shape) for term in self.terms]
 
     def fit(self, mapping: Mapping) -> float:
         """Higher is better. What leaves the overlap counts as no match, so that fleeing it does not pay."""
         views = zip(self._views(mapping), self.regions)
-        return sum(float(t.agreement(warped, weight) * weight.sum() / region.sum()) for (t, warped, weight), region in views)
+        return sum(
+            float(t.agreement(warped, weight) * weight.sum() / region.sum()) for (t, warped, weight), region in views
+        )
 
     def residuals(self, mapping: Mapping) -> list[Residuals]:
         return [term.residuals(warped, weight) for term, warped, weight in self._views(mapping)]
@@ -88,6 +111,16 @@ class Matcher:
             counted *= sample(self.pair.moving.mask.values, coarse)
         for term, region in zip(self.terms, self.regions):
             yield term, sample(term.moving, mapping.points(term.shape)), resize(counted, term.shape).mul_(region)
+
+
+def _region(scan: Scan, task: Task) -> Tensor:
+    """How much each part of the fixed scan counts, at any resolution."""
+    if scan.mask:
+        return scan.mask.values
+    if scan.anatomy and task.surroundings_weight < 1:
+        nearness = blur(scan.anatomy.values.sum(1, keepdim=True), _SURROUNDINGS_FROM_MM / task.network_spacing_mm)
+        return (3 * nearness).clamp(task.surroundings_weight, 1)
+    return scan.intensity.values.new_ones(1, 1, *[1] * scan.intensity.dimension)
 
 
 def local_correlation(pair: ScanPair, task: Task, mapping: Mapping, spacing_mm: float) -> float:

@@ -30,16 +30,15 @@ class LocalNCC:
         _, variance, covariance = self._moments(warped)
         return covariance * (variance * self.fixed_variance).rsqrt()
 
-    def residual(self, warped: Tensor) -> tuple[Tensor, Tensor]:
-        """The correlation as a least-squares problem: the change that `warped` lacks, and the weight of each voxel.
+    def residual(self, warped: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """As a least-squares problem: the change that `warped` lacks, the weight of each voxel, and the correlation.
 
-        Their product is the closed-form derivative of a window's correlation by the value at its centre.
+        The product of the first two is the closed-form derivative of a window's correlation by the value at its centre.
         """
         mean, variance, covariance = self._moments(warped)
         inverse_spread = (variance * self.fixed_variance).rsqrt_()
-        inverse_variance = variance.reciprocal()
         lacking = (self.fixed - self.fixed_mean).mul_(variance).addcmul_(mean.sub_(warped), covariance)
-        return lacking.mul_(inverse_spread), inverse_variance
+        return lacking.mul_(inverse_spread), variance.reciprocal_(), covariance.mul_(inverse_spread)
 
     def _moments(self, warped: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         mean = blur(warped, self.sigma_voxels)

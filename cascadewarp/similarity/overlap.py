@@ -20,11 +20,11 @@ def soft_dice(a: Tensor, b: Tensor) -> Tensor:
     return ((2 * (a * b).sum(2) + 1) / ((a * a).sum(2) + (b * b).sum(2) + 1)).mean(1)
 
 
-def encode_organs(probabilities: Tensor) -> Tensor:
+def encode_organs(probabilities: Tensor, gains: Tensor | float = 1) -> Tensor:
     """At most `ORGAN_CHANNELS` channels in which any two organs differ, so that many cost no more to warp than few."""
     organs = probabilities.shape[1]
     if organs <= ORGAN_CHANNELS:
         return probabilities
     even_words = [word for word in product((0.0, 1.0), repeat=ORGAN_CHANNELS) if sum(word) in (2, 4, 6)]
     codes = torch.tensor(sorted(even_words, key=sum)[:organs], device=probabilities.device) / 2**0.5
-    return (codes.T @ probabilities.flatten(2)).unflatten(2, probabilities.shape[2:])
+    return ((codes.T * gains) @ probabilities.flatten(2)).unflatten(2, probabilities.shape[2:])

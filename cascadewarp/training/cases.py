@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cascadewarp.anatomy.lungs import with_lungs
 from cascadewarp.errors import InputError
 from cascadewarp.geometry.arrays import to_array, to_tensor
 from cascadewarp.geometry.raster import Raster
@@ -28,6 +29,7 @@ class Case:
     image: Raster | None
     labels: Raster | None
     lps_to_working_mm: np.ndarray | None = None
+    is_ct: bool = False
 
     @property
     def frame(self) -> Raster:
@@ -61,9 +63,11 @@ def load_cases(image_path: Path | None, labels_path: Path | None, task: Task) ->
     if image.GetDimension() != task.dimension:
         raise InputError(f"The training image {image_path} is not {task.dimension}D; check the config's task.")
     scan = prepare(image, task, f"training image {image_path}")
+    if task.lungs_only:
+        scan = with_lungs(scan, task)
     intensity = scan.intensity.no_finer_than(spacing_mm)
     overlay = labels_path and place_overlay(read_overlay(labels_path, image, "label map"), scan)
-    return [Case(intensity, overlay and _labels_on(overlay, intensity), np.linalg.inv(scan.working_to_lps_mm))]
+    return [Case(intensity, overlay and _labels_on(overlay, intensity), np.linalg.inv(scan.working_to_lps_mm), scan.is_ct)]
 
 
 def pair_up(fixed: Case, moving: Case, landmarks_lps_mm: tuple[np.ndarray, np.ndarray] | None, task: Task) -> CasePair:
@@ -76,6 +80,7 @@ def pair_up(fixed: Case, moving: Case, landmarks_lps_mm: tuple[np.ndarray, np.nd
             Raster(moving.image.values, cube_to_fixed_mm).sampled_on(fixed.image),
             moving.labels and _labels_on(Raster(moving.labels.values.float(), cube_to_fixed_mm), fixed.image),
             cube_to_fixed_mm @ np.linalg.inv(moving.image.cube_to_lps_mm) @ moving.lps_to_working_mm,
+            moving.is_ct,
         )
     if landmarks_lps_mm is None:
         return CasePair(fixed, moving)

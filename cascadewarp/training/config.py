@@ -42,10 +42,19 @@ class Loss:
     measure: str = "ncc"  # or "nmi"
     window_sigma_voxels: float = 2
     inside_labels_only: bool = False
+    window_hu: tuple[float, float] | None = None  # of CT, as the similarity sees it; within the task's own window
 
     def __post_init__(self) -> None:
         if self.measure not in ("ncc", "nmi"):
             raise ValueError("measure must be ncc or nmi")
+
+
+# PCNet's three Learn2Reg entries. Its smoothness term is 1.5 times the mean squared slope that is used here.
+PUBLISHED_PRESETS = {
+    "abdomen": Loss(1, smoothness=1.5, labels=1, measure="nmi", window_hu=(-170, 230)),
+    "lung": Loss(1, smoothness=1.5, labels=0, landmarks=10, inside_labels_only=True),  # lung-ct has its window built in
+    "brain": Loss(1, smoothness=7.5, labels=1),
+}
 
 
 @dataclass(frozen=True)
@@ -86,7 +95,10 @@ class TrainingConfig:
 def read_config(path: Path) -> TrainingConfig:
     try:
         values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        augmentation, loss = Augmentation(**values.pop("augmentation", {})), Loss(**values.pop("loss", {}))
+        augmentation, loss_values = Augmentation(**values.pop("augmentation", {})), values.pop("loss", {})
+        if (preset := loss_values.pop("preset", None)) not in (None, *PUBLISHED_PRESETS):
+            raise ValueError(f"preset must be one of {', '.join(PUBLISHED_PRESETS)}")
+        loss = replace(PUBLISHED_PRESETS.get(preset, Loss()), **loss_values)
         motion = replace(TrainingConfig.motion, **values.pop("motion", {}))
         return TrainingConfig(**values, augmentation=augmentation, motion=motion, loss=loss)
     except (OSError, TypeError, ValueError) as error:

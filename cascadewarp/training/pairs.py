@@ -20,6 +20,7 @@ _KNOWN_POINTS = 4000
 class View:
     image: Tensor
     classes: Tensor | None  # None where the case has no labels
+    is_ct: bool
 
 
 @dataclass(frozen=True)
@@ -72,4 +73,4 @@ class PairSource:
 
     def _view(self, case: Case, points_mm: Tensor) -> View:
         image, classes = draw_view(case, points_mm, self.spacing_mm, self.config)
-        return View(image, classes if case.labels else None)
+        return View(image, classes if case.labels else None, case.is_ct)

@@ -15,6 +15,7 @@ from cascadewarp.networks.segmenter import Segmenter
 from cascadewarp.similarity.correlation import LocalNCC, global_ncc, weighted_mean
 from cascadewarp.similarity.information import normalised_mutual_information
 from cascadewarp.similarity.overlap import encode_organs, one_hot, soft_dice
+from cascadewarp.tasks import TASKS
 from cascadewarp.training.config import TrainingConfig
 from cascadewarp.training.pairs import PairSource, View, ViewPair
 
@@ -53,13 +54,15 @@ class RegistrationObjective:
         labelled = smoothness.new_tensor([p.fixed.classes is not None and p.moving.classes is not None for p in pairs])
         stages: list[Mapping] = self.network(fixed, moving, smoothness)
         region = (blur(fixed_organs.sum(1, keepdim=True), 1) > 0.1).float() if settings.inside_labels_only else 1
+        fixed_windowed = torch.cat([self._windowed(pair.fixed) for pair in pairs])
+        moving_windowed = torch.cat([self._windowed(pair.moving) for pair in pairs])
         terms: dict[str, Tensor] = defaultdict(lambda: smoothness.new_zeros(()))
         for stage in stages:
             points = stage.points(self.shape)
             overlap = inside(points.detach())
             if settings.similarity:
-                warped = sample(moving[:, :1], points)
-                mismatch = self._mismatch(fixed[:, :1], warped, overlap * region, stage.displacement is None)
+                warped = sample(moving_windowed, points)
+                mismatch = self._mismatch(fixed_windowed, warped, overlap * region, stage.displacement is None)
                 terms["similarity"] += settings.similarity * mismatch.mean()
             if stage.displacement is not None:
                 weight = settings.smoothness * _SMOOTHNESS_RANGE ** (2 * smoothness - 1)
@@ -79,6 +82,12 @@ class RegistrationObjective:
         organs = one_hot(classes, len(self.config.classes) + 1)[:, 1:]
         found = self.segmenter.outline(images) if self.segmenter else organs
         return torch.cat([images, encode_organs(found)], 1), organs
+
+    def _windowed(self, view: View) -> Tensor:
+        if not (view.is_ct and self.config.loss.window_hu):
+            return view.image
+        (task_low, task_high), (low, high) = TASKS[self.config.task].ct_window_hu, self.config.loss.window_hu
+        return ((task_low + view.image * (task_high - task_low) - low) / (high - low)).clamp(0, 1)
 
     def _mismatch(self, fixed: Tensor, warped: Tensor, weight: Tensor, whole_image: bool) -> Tensor:
         if self.config.loss.measure == "nmi":
