@@ -47,4 +47,6 @@ class ScanPair:
             return None
         sizes = np.add(self.fixed.organ_sizes, self.moving.organ_sizes) / 2
         gains = to_tensor(np.clip(sizes / _SMALL_ORGAN_ML, 0.05, 1) ** -0.35).to(fixed.values.device)
-        return fixed.with_values(encode_organs(fixed.values, gains)), moving.with_values(encode_organs(moving.values, gains))
+        return fixed.with_values(encode_organs(fixed.values, gains)), moving.with_values(
+            encode_organs(moving.values, gains)
+        )

@@ -40,7 +40,9 @@ def find_mapping(
     if options.affine_only:
         matcher = Matcher(pair, task, task.alignment_spacings_mm[-1], task.alignment_anatomy_strength)
         polished = {name: Mapping(polish(matcher, start.affine)) for name, start in starts.items()}
-        return pair, *max(polished.items(), key=lambda start: matcher.fit(start[1]))
+        return pair, *matcher.choose(polished)
+    if network:
+        starts["network"] = starts["network"].smoothed(task.start_sigma_mm / pair.fixed.intensity.extent_mm[0])
     levels = task.best if options.quality == "best" else task.standard
     return pair, *refine(
         pair, task, starts, levels, options.smoothness, lambda done: progress(0.35 + 0.6 * done, "Refining")

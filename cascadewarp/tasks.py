@@ -6,90 +6,110 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Level:
-    """One resolution of the refinement. A cell of the field is two voxels wide."""
+    """One resolution of the refinement."""
 
     spacing_mm: float
     steps: int
     step_sigma_cells: float  # smoothing of each step
     field_sigma_cells: float  # smoothing of their sum
     anatomy_strength: float = 0  # the pull of organ outlines, beside that of intensities
-    voxels_per_cell: float = 2
+    voxels_per_cell: float = 2  # how much coarser the field is than the images
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Task:
     name: str
     dimension: int
+
+    # Preparation
     finest_spacing_mm: float
-    network_spacing_mm: float
     ct_window_hu: tuple[float, float] = (-1000, 1000)
     nominal_side_mm: float | None = None  # for images whose own spacing means nothing: all count as this square
-    alignment_spacings_mm: tuple[float, ...] = (12, 6)
-    alignment_anatomy_strength: float = 3
-    window_sigma_voxels: float = 2
+    lungs_only: bool = False
+
+    # Recognition
+    width_range_mm: tuple[float, float] = (0, math.inf)  # of the body
+    least_organ_sizes: tuple[float, ...] = ()  # as in `Scan.organ_sizes`; with less, an image does not fit the task
+
+    # Similarity
+    window_sigma_voxels: float = 1.3
     noise: float = 0.01  # contrast below this share of the intensity range counts as none
     favours_matches: bool = False  # regions that already correlate well pull hardest
     surroundings_weight: float = 1  # of what lies away from the organs
-    mind_strength: float = 1
-    lungs_only: bool = False
-    width_range_mm: tuple[float, float] = (0, math.inf)  # of the body, for `auto`
-    least_organ_sizes: tuple[float, ...] = ()  # as in `Scan.organ_sizes`; with less, an image does not fit the task
-    standard: tuple[Level, ...] = ()
-    best: tuple[Level, ...] = ()
+
+    # Stages
+    alignment_spacings_mm: tuple[float, ...] = (12, 6)
+    alignment_anatomy_strength: float = 3
+    network_spacing_mm: float
+    start_sigma_mm: float = 0  # smoothing of the network's field before refinement, where its detail is noise
+    momentum: float = 0.6
+    standard: tuple[Level, ...]
+    best: tuple[Level, ...]
 
 
 _CHEST_XRAY = Task(
-    "chest-xray",
+    name="chest-xray",
     dimension=2,
     finest_spacing_mm=0.75,
-    network_spacing_mm=3,
     nominal_side_mm=384,
     least_organ_sizes=(100,),
-    standard=(Level(6, 12, 1.5, 0.5, 3), Level(3, 12, 2, 0.6, 3), Level(1.5, 6, 3, 0.6, 3)),
-    best=(Level(6, 12, 1.5, 0.5, 3), Level(3, 12, 2, 0.6, 3), Level(1.5, 6, 3, 0.6, 3)),
+    window_sigma_voxels=4,
+    noise=0.03,
+    favours_matches=True,
+    surroundings_weight=0.15,
+    network_spacing_mm=3,
+    standard=(Level(6, 10, 2, 0.7, 2), Level(3, 10, 3, 1.2, 0.5), Level(1.5, 4, 5, 1.5)),
+    best=(Level(6, 16, 2, 0.7, 2), Level(3, 20, 3, 1.2, 0.5), Level(1.5, 12, 5, 1.5), Level(0.75, 6, 9, 2)),
 )
 _LUNG_CT = Task(
-    "lung-ct",
+    name="lung-ct",
     dimension=3,
     finest_spacing_mm=1.5,
-    network_spacing_mm=3,
     ct_window_hu=(-1000, 300),
     lungs_only=True,
     least_organ_sizes=(900,),
-    standard=(Level(8, 12, 1, 0.4, 3), Level(4, 12, 1.5, 0.5), Level(2, 6, 2, 0.6)),
-    best=(Level(8, 12, 1, 0.4, 3), Level(4, 12, 1.5, 0.5), Level(2, 6, 2, 0.6)),
+    window_sigma_voxels=1.2,
+    network_spacing_mm=3,
+    start_sigma_mm=20,
+    standard=(Level(6, 8, 1.2, 0.4), Level(4, 10, 2, 0.5), Level(2, 5, 2, 0.6)),
+    best=(Level(6, 16, 1.2, 0.4), Level(4, 14, 2, 0.5), Level(2, 12, 2, 0.5), Level(1.5, 6, 2.5, 0.6)),
 )
 _ABDOMEN_CT_MR = Task(
-    "abdomen-ct-mr",
+    name="abdomen-ct-mr",
     dimension=3,
     finest_spacing_mm=2.5,
-    network_spacing_mm=5,
     ct_window_hu=(-125, 275),
-    alignment_spacings_mm=(14, 8),
     width_range_mm=(220, math.inf),
-    least_organ_sizes=(400,),
-    standard=(Level(8, 12, 1, 0.4, 3), Level(5, 12, 1.5, 0.5, 3)),
-    best=(Level(8, 12, 1, 0.4, 3), Level(5, 12, 1.5, 0.5, 3)),
+    least_organ_sizes=(500, 20, 20, 20),
+    alignment_spacings_mm=(14, 8),
+    alignment_anatomy_strength=30,
+    network_spacing_mm=5,
+    momentum=0.7,
+    standard=(Level(8, 16, 2, 0.7, 50, 1.5), Level(5, 10, 2.5, 0.8, 30)),
+    best=(Level(8, 24, 1.5, 0.6, 50, 1.5), Level(5, 20, 2, 0.7, 30), Level(3, 10, 2.5, 0.7, 20)),
 )
 _BRAIN_MR = Task(
-    "brain-mr",
+    name="brain-mr",
     dimension=3,
     finest_spacing_mm=1,
-    network_spacing_mm=2,
     ct_window_hu=(-20, 100),
-    alignment_spacings_mm=(8, 4),
     width_range_mm=(80, 280),
     least_organ_sizes=(200, 200, 2, 0, 5, 40),
-    standard=(Level(4, 12, 1, 0.4, 3), Level(2, 12, 1, 0.4, 3), Level(1, 4, 1, 0.4, 3)),
-    best=(Level(4, 12, 1, 0.4, 3), Level(2, 12, 1, 0.4, 3), Level(1, 4, 1, 0.4, 3)),
+    noise=0.05,
+    alignment_spacings_mm=(8, 4),
+    network_spacing_mm=1.6,
+    momentum=0.8,
+    standard=(Level(4, 10, 1.5, 0.5, 10, 1), Level(2, 10, 1.2, 0.45, 5, 1), Level(1.25, 7, 1, 0.35, 3, 1.4)),
+    best=(Level(4, 16, 1.5, 0.5, 10, 1), Level(2, 14, 1.2, 0.45, 5, 1), Level(1, 14, 1.5, 0.45, 3, 1)),
 )
 _GENERAL = Task(
-    "general",
+    name="general",
     dimension=3,
     finest_spacing_mm=1.5,
-    network_spacing_mm=3,
     ct_window_hu=(-500, 700),
+    network_spacing_mm=3,
+    start_sigma_mm=12,
     standard=(Level(8, 12, 1.5, 0.5), Level(4, 12, 2, 0.6), Level(2.5, 6, 3, 0.7)),
-    best=(Level(8, 12, 1.5, 0.5), Level(4, 12, 2, 0.6), Level(2.5, 6, 3, 0.7)),
+    best=(Level(8, 24, 1.5, 0.5), Level(4, 20, 2, 0.6), Level(2.5, 12, 3, 0.7), Level(1.5, 6, 4, 0.8)),
 )
 TASKS = {task.name: task for task in (_CHEST_XRAY, _LUNG_CT, _ABDOMEN_CT_MR, _BRAIN_MR, _GENERAL)}

@@ -117,6 +117,9 @@ def test_affine_coordinates_resize_exactly(dimension, seed):
 def test_the_fast_paths_agree_with_the_differentiable_ones(dimension, seed):
     rng = np.random.default_rng(seed)
     values = to_tensor(rng.random((1, 2, *rng.integers(*{2: (300, 500), 3: (55, 70)}[dimension], dimension))))
-    points, shape = to_tensor(rng.uniform(-1.2, 1.2, (1, dimension, *[9] * dimension))), rng.integers(40, 150, dimension).tolist()
+    points, shape = (
+        to_tensor(rng.uniform(-1.2, 1.2, (1, dimension, *[9] * dimension))),
+        rng.integers(40, 150, dimension).tolist(),
+    )
     for operation in (lambda v: sample(v, points), lambda v: blur(v, 1.7), lambda v: resize(v, shape)):
         assert torch.allclose(operation(values), operation(values.clone().requires_grad_()), atol=1e-3)

@@ -14,9 +14,7 @@ from cascadewarp.tasks import Task
 def with_organs(scan: Scan, segmenter: Segmenter, task: Task) -> Scan:
     image = scan.intensity.resized(scan.intensity.shape_at(task.network_spacing_mm, segmenter.size_multiple))
     organs = segmenter.outline(image.values)
-    return replace(
-        scan, anatomy=image.with_values(organs), organ_sizes=sizes_of(image.with_values(organs))
-    )
+    return replace(scan, anatomy=image.with_values(organs), organ_sizes=sizes_of(image.with_values(organs)))
 
 
 def sizes_of(organs: Raster) -> tuple[float, ...]:

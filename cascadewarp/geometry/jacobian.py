@@ -5,12 +5,13 @@ from itertools import product
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from cascadewarp.geometry.fields import voxel_size
 from cascadewarp.geometry.filters import blur, gradient
 
-SMALLEST_VOLUME_RATIO = 0.05
-_LOCAL_ROUNDS = 30
+SMALLEST_VOLUME_RATIO = 0.01
+_LOCAL_ROUNDS = 60
 
 
 def jacobian_determinant(displacement: Tensor) -> Tensor:
@@ -44,13 +45,17 @@ def unfold(displacement: Tensor) -> Tensor:
     rounds = 0
     while (tight := smallest_cell_determinant(displacement) < SMALLEST_VOLUME_RATIO).any():
         rounds += 1
-        sigma_voxels = 1 + rounds // 5 / 2
-        at_voxels = torch.nn.functional.pad(tight.float(), [0, 1] * (tight.ndim - 2))
-        share = (30 * blur(at_voxels, sigma_voxels + 0.5)).clamp(max=1)
-        displacement = torch.lerp(displacement, blur(displacement, sigma_voxels), share)
+        at_corners = (functional.max_pool2d if tight.ndim == 4 else functional.max_pool3d)(tight.float(), 2, 1, 1)
+        displacement = relax(displacement, at_corners, sigma_voxels=0.7 + rounds // 5 * 0.25)
         if rounds > _LOCAL_ROUNDS:  # shrinking towards the identity must end the loop
             displacement = 0.9 * displacement
     return displacement
+
+
+def relax(displacement: Tensor, where: Tensor, sigma_voxels: float) -> Tensor:
+    """Smooth the field round the voxels at which `where` is 1."""
+    share = (3 * blur(where, sigma_voxels)).clamp_(max=1)
+    return torch.lerp(displacement, blur(displacement, sigma_voxels), share)
 
 
 def _determinant(columns: Sequence[Tensor]) -> Tensor:

@@ -33,6 +33,11 @@ class Raster:
         """Side lengths, in the order of `shape`."""
         return 2 * np.linalg.norm(self.cube_to_lps_mm[:-1, :-1], axis=0)[::-1]
 
+    @property
+    def voxel_mm(self) -> float:
+        """The side of a cube as large as a voxel."""
+        return float((self.extent_mm / self.shape).prod() ** (1 / self.dimension))
+
     def with_values(self, values: Tensor) -> "Raster":
         return Raster(values, self.cube_to_lps_mm)
 

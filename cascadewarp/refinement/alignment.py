@@ -92,7 +92,11 @@ def _search_shift(pair: ScanPair, centred: Tensor, spacing_mm: float) -> Tensor:
     fixed_organs, moving_organs = pair.organ_features or (None, None)
     pattern = _features(pair.fixed, fixed_organs, pair, spacing_mm).sampled_on(canvas).values
     moving_to_fixed_mm = fixed.cube_to_lps_mm @ np.linalg.inv(to_array(centred[0]))
-    scene = Raster(_features(pair.moving, moving_organs, pair, spacing_mm).values, moving_to_fixed_mm).sampled_on(canvas).values
+    scene = (
+        Raster(_features(pair.moving, moving_organs, pair, spacing_mm).values, moving_to_fixed_mm)
+        .sampled_on(canvas)
+        .values
+    )
     axes = tuple(range(-fixed.dimension, 0))
     spectrum = torch.fft.rfftn(scene.cpu(), dim=axes) * torch.fft.rfftn(pattern.cpu(), dim=axes).conj()
     correlation = torch.fft.irfftn(spectrum.sum((0, 1)), canvas.shape)

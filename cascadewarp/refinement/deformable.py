@@ -2,17 +2,20 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-import torch
 from torch import Tensor
 
 from cascadewarp.geometry.fields import compose, squared_norm, voxel_size
 from cascadewarp.geometry.filters import blur, resize
+from cascadewarp.geometry.jacobian import jacobian_determinant, relax
 from cascadewarp.geometry.mapping import Mapping
 from cascadewarp.refinement.matching import Matcher, Residuals
 from cascadewarp.scan import ScanPair
 from cascadewarp.tasks import Level, Task
 
-from cascadewarp.refinement.knobs import P
+_DAMPING = 0.5  # as a share of the stiffness at a typical edge
+_LONGEST_STEP_VOXELS = 0.5
+_SQUEEZED = 0.2  # volume ratio
+_FINEST_SHARE_OF_VOXEL = 0.65  # below this share of an image's own voxel, a level would fit only interpolation
 
 
 def refine(
@@ -24,21 +27,22 @@ def refine(
     on_step: Callable[[float], None],
 ) -> tuple[str, Mapping]:
     """Refine every start at the first level, and the one that then fits best at the others. Returns its name too."""
+    voxel_mm = max(scan.intensity.voxel_mm for scan in (pair.fixed, pair.moving))
+    levels = [levels[0], *(level for level in levels[1:] if level.spacing_mm >= _FINEST_SHARE_OF_VOXEL * voxel_mm)]
     costs = [level.steps / level.spacing_mm**task.dimension for level in levels]
     total, done = sum(costs) + costs[0] * (len(starts) - 1), 0.0
     for level, cost in zip(levels, costs):
         matcher = Matcher(pair, task, level.spacing_mm, level.anatomy_strength)
         for name, start in starts.items():
-            for mapping in _descend(matcher, start, level, stiffening=3 ** (smoothness - 0.5)):
+            for mapping in _descend(matcher, start, level, task.momentum, stiffening=3 ** (smoothness - 0.5)):
                 starts = starts | {name: mapping}
                 done += cost / level.steps
-                on_step(done / total)
-        if len(starts) > 1:
-            starts = dict([max(starts.items(), key=lambda start: matcher.fit(start[1]))])
-    return next(iter(starts.items()))
+                on_step(min(1, done / total))
+        starts = dict([matcher.choose(starts)])
+    return starts.popitem()
 
 
-def _descend(matcher: Matcher, start: Mapping, level: Level, stiffening: float) -> Iterator[Mapping]:
+def _descend(matcher: Matcher, start: Mapping, level: Level, momentum: float, stiffening: float) -> Iterator[Mapping]:
     """Only the change from `start` is smoothed, so that what the start knows survives where the images say nothing."""
     cells = [max(4, round(size / level.voxels_per_cell)) for size in matcher.shape]
     shape = cells if start.displacement is None else list(map(max, cells, start.displacement.shape[2:]))
@@ -46,10 +50,12 @@ def _descend(matcher: Matcher, start: Mapping, level: Level, stiffening: float) 
     displacement = base = start.displacement_on(shape)
     mapping, voxel = start, voxel_size(matcher.shape, base.device)
     velocity = base.new_zeros(1, len(cells), *cells)
-    for _ in range(level.steps):
+    for number in range(1, level.steps + 1):
         step = _step_voxels(matcher.residuals(mapping), cells, level.step_sigma_cells * stiffening)
-        velocity.mul_(P["mom"]).addcmul_(step, voxel)
+        velocity.mul_(momentum).addcmul_(step, voxel)
         displacement = blur(compose(displacement, resize(velocity, shape)).sub_(base), field_sigma).add_(base)
+        if number % 3 == 0:  # easing a squeeze early costs less accuracy than undoing a fold at the end
+            displacement = relax(displacement, (jacobian_determinant(displacement) < _SQUEEZED).float(), 0.7)
         mapping = Mapping(start.affine, displacement)
         yield mapping
 
@@ -61,5 +67,5 @@ def _step_voxels(terms: Sequence[Residuals], cells: Sequence[int], sigma_cells: 
         pull += resize(term.pull(), cells)
     force, stiffness = blur(pull, sigma_cells).split([len(cells), 1], 1)
     typical = stiffness.square().sum() / stiffness.sum().clamp(min=1e-9)
-    step = force * (P["gain"] * len(cells) / (stiffness + (P["damp"] * typical + 1e-9)))
-    return step.mul_(squared_norm(step).div_(P["clip"] ** 2).add_(1).rsqrt_())
+    step = force * (len(cells) / (stiffness + (_DAMPING * typical + 1e-9)))
+    return step.mul_(squared_norm(step).div_(_LONGEST_STEP_VOXELS**2).add_(1).rsqrt_())

@@ -15,9 +15,8 @@ from cascadewarp.similarity.mind import mind_ssc
 from cascadewarp.tasks import Task
 
 _LEAST_UNEXPLAINED = 0.1
+_NETWORK_LEAD = 1.04
 _SURROUNDINGS_FROM_MM = 15
-
-
 
 
 @dataclass(frozen=True)
@@ -86,7 +85,7 @@ class Matcher:
             self.terms.append(Correlation(fixed, pair.moving.intensity.no_finer_than(spacing_mm).values, task))
         else:
             moving = pair.moving.intensity.resized(pair.moving.intensity.shape_at(spacing_mm)).values
-            self.terms.append(Difference(mind_ssc(fixed), mind_ssc(moving), task.mind_strength))
+            self.terms.append(Difference(mind_ssc(fixed), mind_ssc(moving), 1))
         if anatomy_strength and pair.organ_features:
             organs = (scan.no_finer_than(spacing_mm).values for scan in pair.organ_features)
             self.terms.append(Difference(*organs, anatomy_strength))
@@ -99,6 +98,13 @@ class Matcher:
         return sum(
             float(t.agreement(warped, weight) * weight.sum() / region.sum()) for (t, warped, weight), region in views
         )
+
+    def choose(self, starts: dict[str, Mapping]) -> tuple[str, Mapping]:
+        """The start that fits best. The network knows more than the fit shows, so it keeps a close call."""
+        if len(starts) == 1:
+            return next(iter(starts.items()))
+        lead = {"network": _NETWORK_LEAD}
+        return max(starts.items(), key=lambda start: self.fit(start[1]) * lead.get(start[0], 1))
 
     def residuals(self, mapping: Mapping) -> list[Residuals]:
         return [term.residuals(warped, weight) for term, warped, weight in self._views(mapping)]

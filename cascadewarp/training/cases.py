@@ -67,7 +67,9 @@ def load_cases(image_path: Path | None, labels_path: Path | None, task: Task) ->
         scan = with_lungs(scan, task)
     intensity = scan.intensity.no_finer_than(spacing_mm)
     overlay = labels_path and place_overlay(read_overlay(labels_path, image, "label map"), scan)
-    return [Case(intensity, overlay and _labels_on(overlay, intensity), np.linalg.inv(scan.working_to_lps_mm), scan.is_ct)]
+    return [
+        Case(intensity, overlay and _labels_on(overlay, intensity), np.linalg.inv(scan.working_to_lps_mm), scan.is_ct)
+    ]
 
 
 def pair_up(fixed: Case, moving: Case, landmarks_lps_mm: tuple[np.ndarray, np.ndarray] | None, task: Task) -> CasePair:

@@ -69,6 +69,7 @@ class TrainingConfig:
         "shipped"  # or "nothing", or a weights file; it also supplies the networks that are not being trained
     )
     from_scratch: bool = False  # start the trained network afresh, with `architecture`
+    spacing_mm: float | None = None  # None: that at which the task runs its networks
     patch: list[int] = field(default_factory=list)  # voxels, z y x; empty: the whole image
     classes: list[list[int]] = field(default_factory=lambda: [[1]])  # the label numbers that make up each organ
     synthetic_share: float = 0  # pairs made of one case and a known deformation

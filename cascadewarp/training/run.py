@@ -4,6 +4,7 @@ import copy
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -26,6 +27,7 @@ def train(
 ) -> None:
     """Write ``weights.npz``, ``checkpoint.pt`` and ``log.jsonl`` to `folder`, or go on with the run that is there."""
     task = TASKS[config.task]
+    task = replace(task, network_spacing_mm=config.spacing_mm or task.network_spacing_mm)
     if (folder / "weights.npz").exists() and not (folder / "checkpoint.pt").exists():
         raise InputError(f"{folder} holds weights but no checkpoint to go on from; pick a new output folder.")
     with _process_group(choose_device(device_name, task.dimension)) as device:
