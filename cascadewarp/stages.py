@@ -3,15 +3,19 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from torch import Tensor
+
+from cascadewarp.geometry.filters import blur, resize
 from cascadewarp.geometry.mapping import Mapping
 from cascadewarp.networks.prediction import predict
 from cascadewarp.networks.weights import Weights
 from cascadewarp.options import Options
 from cascadewarp.refinement.alignment import align, polish
+from cascadewarp.refinement.contrast import share_contrast
 from cascadewarp.refinement.deformable import refine
-from cascadewarp.refinement.matching import Matcher, share_contrast
+from cascadewarp.refinement.matching import SURROUNDINGS_FROM_MM, Matcher, near_organs
 from cascadewarp.scan import ScanPair
-from cascadewarp.tasks import Task
+from cascadewarp.tasks import TASKS, Task
 
 Progress = Callable[[float, str], None]
 
@@ -27,7 +31,7 @@ def find_mapping(
         progress(0.15, "Aligning")
         starts["alignment"] = Mapping(align(pair, task))
     if pair.same_contrast is None:
-        pair = replace(pair, same_contrast=share_contrast(pair, task, starts["alignment"]))
+        pair = replace(pair, same_contrast=share_contrast(pair, starts["alignment"]))
     if network and (network.aligns or not options.affine_only):
         progress(0.25, "Running the network")
         by_header = pair.fixed.intensity.cube_to_cube(pair.moving.intensity)
@@ -35,6 +39,8 @@ def find_mapping(
             network, pair, task, by_header if network.aligns else starts["alignment"].affine, options.smoothness
         )
         starts["network"] = stages[0 if options.affine_only else -1]
+        if task.surroundings_weight < 1:  # arms and necks differ too much for its detail to mean anything there
+            starts["network"] = _smoothed(starts["network"], pair, SURROUNDINGS_FROM_MM, but=near_organs(pair.fixed))
     if fast:
         return pair, *starts.popitem()
     if options.affine_only:
@@ -42,8 +48,19 @@ def find_mapping(
         polished = {name: Mapping(polish(matcher, start.affine)) for name, start in starts.items()}
         return pair, *matcher.choose(polished)
     if network:
-        starts["network"] = starts["network"].smoothed(task.start_sigma_mm / pair.fixed.intensity.extent_mm[0])
+        starts["network"] = _smoothed(starts["network"], pair, task.start_sigma_mm)
+    if not has_anatomy and task.dimension == 3:
+        task = TASKS["general"]  # a task's own supple schedule counts on organ outlines to keep it straight
     levels = task.best if options.quality == "best" else task.standard
     return pair, *refine(
         pair, task, starts, levels, options.smoothness, lambda done: progress(0.35 + 0.6 * done, "Refining")
     )
+
+
+def _smoothed(mapping: Mapping, pair: ScanPair, sigma_mm: float, but: Tensor | None = None) -> Mapping:
+    """`but` is 1 where the field is to stay as it is."""
+    if mapping.displacement is None:
+        return mapping
+    field = pair.fixed.intensity.with_values(mapping.displacement)
+    smooth = blur(field.values, round(sigma_mm / field.voxel_mm, 1))
+    return Mapping(mapping.affine, smooth if but is None else smooth.lerp(field.values, resize(but, field.shape)))

@@ -96,6 +96,7 @@ _BRAIN_MR = Task(
     width_range_mm=(80, 280),
     least_organ_sizes=(200, 200, 2, 0, 5, 40),
     noise=0.05,
+    surroundings_weight=0.05,
     alignment_spacings_mm=(8, 4),
     network_spacing_mm=1.6,
     momentum=0.8,
@@ -109,7 +110,7 @@ _GENERAL = Task(
     ct_window_hu=(-500, 700),
     network_spacing_mm=3,
     start_sigma_mm=12,
-    standard=(Level(8, 12, 1.5, 0.5), Level(4, 12, 2, 0.6), Level(2.5, 6, 3, 0.7)),
-    best=(Level(8, 24, 1.5, 0.5), Level(4, 20, 2, 0.6), Level(2.5, 12, 3, 0.7), Level(1.5, 6, 4, 0.8)),
+    standard=(Level(8, 12, 1.5, 0.6), Level(4, 12, 3, 1), Level(2.5, 6, 4, 1.2)),
+    best=(Level(8, 24, 1.5, 0.6), Level(4, 20, 3, 1), Level(2.5, 12, 4, 1.2), Level(1.5, 6, 5, 1.2)),
 )
 TASKS = {task.name: task for task in (_CHEST_XRAY, _LUNG_CT, _ABDOMEN_CT_MR, _BRAIN_MR, _GENERAL)}

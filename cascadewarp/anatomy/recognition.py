@@ -1,6 +1,6 @@
 """Choosing the task from the images, and preparing them for it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import SimpleITK as sitk
 import torch

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from cascadewarp.geometry.fields import apply_affine, identity_points
-from cascadewarp.geometry.filters import blur, resize
+from cascadewarp.geometry.filters import resize
 
 
 @dataclass(frozen=True)
@@ -20,11 +20,6 @@ class Mapping:
         if self.displacement is None:
             return self.affine.new_zeros(len(self.affine), len(shape), *shape)
         return resize(self.displacement, shape, extrapolate=True)
-
-    def smoothed(self, sigma_share_of_side: float) -> "Mapping":
-        if self.displacement is None:
-            return self
-        return Mapping(self.affine, blur(self.displacement, round(sigma_share_of_side * self.displacement.shape[2], 1)))
 
     def points(self, shape: Sequence[int]) -> Tensor:
         """Where the voxels of a fixed grid of `shape` land in the moving cube."""

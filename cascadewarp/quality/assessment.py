@@ -10,7 +10,7 @@ from cascadewarp.geometry.fields import inside
 from cascadewarp.geometry.jacobian import jacobian_determinant
 from cascadewarp.geometry.mapping import Mapping
 from cascadewarp.options import Options
-from cascadewarp.refinement.matching import local_correlation
+from cascadewarp.quality.agreement import agreement
 
 _LEAST_OVERLAP = {"failed": 0.1, "check": 0.4}
 _LEAST_CORRELATION = {"failed": 0.15, "check": 0.35}
@@ -34,7 +34,7 @@ def assess(found: Recognised, mapping: Mapping, affine_mm: np.ndarray, options: 
     ratios = to_array(jacobian_determinant(mapping.displacement_on(shape)))[seen] if seen.any() else np.ones(1)
     mean_ratio = float(ratios.mean())
     low, high = np.percentile(ratios, [1, 99]) / mean_ratio
-    correlation = local_correlation(pair, task, mapping, spacing_mm)
+    correlation = agreement(pair, mapping, spacing_mm)
 
     findings = [("check", f"The {side} image does not look like the task {task.name}.") for side in found.unfit]
     findings += _below(overlap, _LEAST_OVERLAP, f"Only {overlap:.0%} of the smaller image overlaps the other.")

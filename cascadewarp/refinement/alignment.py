@@ -20,6 +20,7 @@ _STEPS = 10
 _SETTLED_VOXELS = 0.03
 _LARGEST_STEP_VOXELS = 2.0
 _STRETCH_DAMPING = 0.05
+_STRETCH_SPRING = 1.0
 
 
 def align(pair: ScanPair, task: Task) -> Tensor:
@@ -45,16 +46,22 @@ def polish(matcher: Matcher, affine: Tensor, rigid: bool = False) -> Tensor:
     n, half_sides = len(matcher.shape), np.array(matcher.shape[::-1]) / 2
     rotations, stretches = _motions(half_sides)
     basis = np.array(rotations if rigid else rotations + stretches).reshape(-1, n * (n + 1))
+    stretching = np.arange(len(basis)) >= len(rotations)
+    # Structure alone cannot tell how long a limb is, so without organs or a shared contrast a spring resists stretch.
+    spring = stretching * (0 if matcher.pair.same_contrast or matcher.pair.organ_features else _STRETCH_SPRING)
+    damping, travelled = np.where(stretching, _STRETCH_DAMPING, 1e-3) + spring, np.zeros(len(basis))
     for _ in range(_STEPS):
         systems = [_normal_equations(term, matcher.shape) for term in matcher.residuals(Mapping(affine))]
         system = to_array(sum(systems[1:], systems[0])).astype(float)
         hessian, slope = basis @ system[:, :-1] @ basis.T, basis @ system[:, -1]
-        damping = np.where(np.arange(len(basis)) < len(rotations), 1e-3, _STRETCH_DAMPING) * hessian.diagonal().mean()
+        scale = hessian.diagonal().mean() + 1e-9
         # Noise inflates the curvature estimate, so plain steps fall short by about half.
-        step_voxels = 2 * (np.linalg.solve(hessian + np.diag(damping + 1e-9), slope) @ basis).reshape(n, n + 1)
-        size_voxels = np.linalg.norm(step_voxels)
-        generator = np.vstack([step_voxels / half_sides[:, None], np.zeros(n + 1)])
-        step = torch.matrix_exp(to_tensor(generator / max(1, size_voxels / _LARGEST_STEP_VOXELS)))
+        amounts = np.linalg.solve(hessian / scale + np.diag(damping), 2 * slope / scale - spring * travelled)
+        size_voxels = np.linalg.norm(amounts @ basis)
+        amounts /= max(1, size_voxels / _LARGEST_STEP_VOXELS)
+        travelled += amounts
+        generator = np.vstack([(amounts @ basis).reshape(n, n + 1) / half_sides[:, None], np.zeros(n + 1)])
+        step = torch.matrix_exp(to_tensor(generator))
         affine = affine @ step.to(affine.device)
         if size_voxels < _SETTLED_VOXELS:
             break
@@ -113,8 +120,7 @@ def _features(scan: Scan, organs: Raster | None, pair: ScanPair, spacing_mm: flo
     if pair.same_contrast:
         features = standardise_locally(image.values, 3, noise=0.05)
     else:
-        structure = mind_ssc(image.values)
-        features = structure - structure.mean(1, keepdim=True)
+        features = mind_ssc(image.values)
     if organs:
         features = torch.cat([features, 2 * organs.resized(image.shape).values], 1)
     return image.with_values(features * scan.mask.resized(image.shape).values if scan.mask else features)

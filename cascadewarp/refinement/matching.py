@@ -16,7 +16,7 @@ from cascadewarp.tasks import Task
 
 _LEAST_UNEXPLAINED = 0.1
 _NETWORK_LEAD = 1.04
-_SURROUNDINGS_FROM_MM = 15
+SURROUNDINGS_FROM_MM = 15
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Correlation:
 
 
 class Difference:
-    """Squared difference of features that mean the same in both images: MIND-SSC, or organ probabilities."""
+    """Squared difference of features that mean the same in both images, such as organ probabilities."""
 
     def __init__(self, fixed: Tensor, moving: Tensor, strength: float) -> None:
         self.fixed, self.moving, self.strength, self.shape = fixed, moving, strength, fixed.shape[2:]
@@ -76,6 +76,19 @@ class Difference:
         return Residuals(self.fixed - warped, self.fixed_slopes, self.steepness, self.strength * weight)
 
 
+class Structure(Difference):
+    """MIND-SSC, for two contrasts. An edge that only one image shows must not pull, so only its direction is matched."""
+
+    def __init__(self, fixed: Tensor, moving: Tensor) -> None:
+        super().__init__(mind_ssc(fixed), mind_ssc(moving), strength=1)
+        self.inverse_energy = 1 / (squared_norm(self.fixed) + 1e-3)
+
+    def residuals(self, warped: Tensor, weight: Tensor) -> Residuals:
+        share = (self.fixed * warped).sum(1, keepdim=True).mul_(self.inverse_energy)
+        lacking = (share * self.fixed).sub_(warped)
+        return Residuals(lacking, self.fixed_slopes, self.steepness, weight * share.clamp(0, 1))
+
+
 class Matcher:
     def __init__(self, pair: ScanPair, task: Task, spacing_mm: float, anatomy_strength: float) -> None:
         self.pair, self.shape = pair, pair.fixed.intensity.shape_at(spacing_mm)
@@ -85,7 +98,7 @@ class Matcher:
             self.terms.append(Correlation(fixed, pair.moving.intensity.no_finer_than(spacing_mm).values, task))
         else:
             moving = pair.moving.intensity.resized(pair.moving.intensity.shape_at(spacing_mm)).values
-            self.terms.append(Difference(mind_ssc(fixed), mind_ssc(moving), 1))
+            self.terms.append(Structure(fixed, moving))
         if anatomy_strength and pair.organ_features:
             organs = (scan.no_finer_than(spacing_mm).values for scan in pair.organ_features)
             self.terms.append(Difference(*organs, anatomy_strength))
@@ -119,25 +132,17 @@ class Matcher:
             yield term, sample(term.moving, mapping.points(term.shape)), resize(counted, term.shape).mul_(region)
 
 
+def near_organs(scan: Scan) -> Tensor:
+    """1 in and just round the organs, falling to 0 away from them."""
+    assert scan.anatomy is not None
+    organs = scan.anatomy.with_values(scan.anatomy.values.sum(1, keepdim=True)).no_finer_than(SURROUNDINGS_FROM_MM / 3)
+    return (3 * blur(organs.values, round(SURROUNDINGS_FROM_MM / organs.voxel_mm, 1))).clamp(max=1)
+
+
 def _region(scan: Scan, task: Task) -> Tensor:
     """How much each part of the fixed scan counts, at any resolution."""
     if scan.mask:
         return scan.mask.values
     if scan.anatomy and task.surroundings_weight < 1:
-        nearness = blur(scan.anatomy.values.sum(1, keepdim=True), _SURROUNDINGS_FROM_MM / task.network_spacing_mm)
-        return (3 * nearness).clamp(task.surroundings_weight, 1)
+        return near_organs(scan).clamp(min=task.surroundings_weight)
     return scan.intensity.values.new_ones(1, 1, *[1] * scan.intensity.dimension)
-
-
-def local_correlation(pair: ScanPair, task: Task, mapping: Mapping, spacing_mm: float) -> float:
-    """Mean local NCC where the two scans overlap and the fixed one has contrast."""
-    fixed = pair.fixed.intensity.resized(pair.fixed.intensity.shape_at(spacing_mm))
-    ncc, points = LocalNCC(fixed.values, 2, task.noise), mapping.points(fixed.shape)
-    weight = inside(points) * (1 - task.noise**2 / ncc.fixed_variance)
-    if pair.fixed.mask:
-        weight *= pair.fixed.mask.resized(fixed.shape).values
-    return float(weighted_mean(ncc(sample(pair.moving.intensity.no_finer_than(spacing_mm).values, points)), weight))
-
-
-def share_contrast(pair: ScanPair, task: Task, aligned: Mapping) -> bool:
-    return local_correlation(pair, task, aligned, task.alignment_spacings_mm[-1]) > 0.4

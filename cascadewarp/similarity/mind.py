@@ -10,7 +10,7 @@ from cascadewarp.geometry.filters import blur
 
 
 def mind_ssc(image: Tensor, sigma_voxels: float = 0.8, noise: float = 0.02) -> Tensor:
-    """How alike each two adjacent neighbours of a voxel are, in (0, 1]: 12 channels in 3D, 4 in 2D."""
+    """How alike each two adjacent neighbours of a voxel are, less their mean: 12 channels in 3D, 4 in 2D."""
     shape = image.shape[2:]
     padded = functional.pad(image, [1, 1] * len(shape), mode="replicate")
 
@@ -26,4 +26,5 @@ def mind_ssc(image: Tensor, sigma_voxels: float = 0.8, noise: float = 0.02) -> T
     ]
     distance = blur(torch.cat(differences, 1).square_(), sigma_voxels)
     distance -= distance.amin(1, keepdim=True)
-    return distance.div_(-distance.mean(1, keepdim=True) - noise**2).exp_()
+    likeness = distance.div_(-distance.mean(1, keepdim=True) - noise**2).exp_()
+    return likeness.sub_(likeness.mean(1, keepdim=True))

@@ -1,0 +1,26 @@
+"""How well two registered scans agree, on a scale that is the same for every pair of a task."""
+
+from cascadewarp.geometry.fields import inside, sample, squared_norm
+from cascadewarp.geometry.filters import blur
+from cascadewarp.geometry.mapping import Mapping
+from cascadewarp.scan import ScanPair
+from cascadewarp.similarity.correlation import LocalNCC, weighted_mean
+from cascadewarp.similarity.mind import mind_ssc
+
+_NOISE = 0.01
+
+
+def agreement(pair: ScanPair, mapping: Mapping, spacing_mm: float) -> float:
+    """Mean local correlation in the overlap, of intensities or, across contrasts, of MIND-SSC: 0 by chance, 1 at best."""
+    fixed = pair.fixed.intensity.resized(pair.fixed.intensity.shape_at(spacing_mm))
+    points = mapping.points(fixed.shape)
+    warped = sample(pair.moving.intensity.no_finer_than(spacing_mm).values, points)
+    ncc = LocalNCC(fixed.values, 1.5, _NOISE)
+    weight = inside(points) * (1 - _NOISE**2 / ncc.fixed_variance)  # what is flat in the fixed scan says nothing
+    if pair.fixed.mask:
+        weight *= pair.fixed.mask.resized(fixed.shape).values
+    if pair.same_contrast:
+        return float(weighted_mean(ncc(warped), weight))
+    a, b = mind_ssc(fixed.values), mind_ssc(warped)
+    energies = blur(squared_norm(a), 1.5) * blur(squared_norm(b), 1.5)
+    return float(weighted_mean(blur((a * b).sum(1, keepdim=True), 1.5) * (energies + 1e-4).rsqrt(), weight))
