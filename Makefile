@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint archive
 
 demo: .venv/demo-installed
 	$(BIN)/cascadewarp demo --output demo
@@ -13,6 +13,9 @@ lint: .venv/dev-installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+archive:
+	$(PYTHON) Resources/Packaging/archive.py
 
 .PRECIOUS: .venv/%-installed
 .venv/%-installed: pyproject.toml

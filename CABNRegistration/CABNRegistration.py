@@ -3,7 +3,6 @@
 import sys
 from pathlib import Path
 
-import slicer
 from slicer.i18n import tr as _
 from slicer.i18n import translate
 from slicer.ScriptedLoadableModule import ScriptedLoadableModule
@@ -12,7 +11,7 @@ from slicer.ScriptedLoadableModule import ScriptedLoadableModule
 if ((checkout := Path(__file__).resolve().parents[1]) / "CascadeWarpLib").is_dir() and str(checkout) not in sys.path:
     sys.path.insert(0, str(checkout))
 
-from CascadeWarpLib import layouts, logic, panel, selftest
+from CascadeWarpLib import layouts, logic, panel, samples, selftest
 
 
 class CABNRegistration(ScriptedLoadableModule):
@@ -20,6 +19,7 @@ class CABNRegistration(ScriptedLoadableModule):
         super().__init__(parent)
         self.parent.title = _("CABN Registration")
         self.parent.categories = [translate("qSlicerAbstractCoreModule", "Registration")]
+        self.parent.dependencies = ["SampleData"]
         self.parent.contributors = ["CascadeWarp developers"]
         self.parent.helpText = _(
             "Aligns two chest radiographs. Choose them and click Register to get a transform, the warped image, "
@@ -27,7 +27,10 @@ class CABNRegistration(ScriptedLoadableModule):
             "For research use; not a medical device."
         )
         self.parent.acknowledgementText = _("Part of the CascadeWarp extension, whose README cites methods and data.")
-        slicer.app.connect("startupCompleted()", layouts.registerLayouts)
+
+    def setup(self) -> None:
+        layouts.registerLayouts()
+        samples.registerSample(2, self.resourcePath("Icons/CABNRegistration.png"))
 
 
 class CABNRegistrationLogic(logic.RegistrationLogic):

@@ -62,8 +62,7 @@ class Worker:
         if message is None:
             child = self._child
             self.stop()
-            text = _("The registration process ended unexpectedly, perhaps for lack of memory. Try again.")
-            raise WorkerError(text, b"".join(child.errorOutput).decode(errors="replace"))
+            raise child.explainEnd()
         if message.kind == "error":
             self.stop()  # a failed import or a GPU fault stays with the process
             text = _("The registration stopped with an error ({error}).").format(error=message.values["text"])
@@ -106,6 +105,7 @@ class _Child:
         self.outbox: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
         self.errorOutput: collections.deque[bytes] = collections.deque(maxlen=20)
         self.engineProcessId: int | None = None
+        self._ready = False
         self._process = subprocess.Popen(
             [sys.executable, "-m", "cascadewarp.worker"],  # in Slicer, sys.executable is PythonSlicer
             cwd=Path(cascadewarp.__file__).parents[1],
@@ -139,6 +139,17 @@ class _Child:
         for thread in self._threads:
             thread.join(0.05)
 
+    def explainEnd(self) -> WorkerError:
+        details = b"".join(self.errorOutput).decode(errors="replace").strip()
+        if self._ready:
+            text = _("The registration process ended unexpectedly, perhaps for lack of memory. Try again.")
+        else:
+            text = _(
+                "PyTorch could not be loaded ({reason}). "
+                "To reinstall it, enter slicer.util.pip_uninstall('torch') in the Python console and click Register."
+            ).format(reason=details.splitlines()[-1] if details else _("it crashed"))
+        return WorkerError(text, details)
+
     def _write(self, pipe: IO[bytes]) -> None:
         with contextlib.suppress(OSError), pipe:
             while message := self.outbox.get():
@@ -152,6 +163,7 @@ class _Child:
                     if line.startswith(GREETING):
                         self.engineProcessId = int(line.removeprefix(GREETING))
                         break
+                self._ready = Message.read(pipe).kind == "ready"
                 while True:
                     self.inbox.put(Message.read(pipe))
         finally:

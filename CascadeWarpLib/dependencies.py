@@ -2,17 +2,17 @@
 
 import importlib
 import importlib.util
+import sys
 
 import slicer
 from slicer.i18n import tr as _
 
 from cascadewarp import InputError
-
-_TORCH_REQUIREMENT = ">=2.2"
+from cascadewarp.worker import OLDEST_TORCH
 
 
 def ensureTorch() -> None:
-    """Installs a missing PyTorch through the PyTorch extension, after asking. An installed one is not imported."""
+    """Installs a missing PyTorch, after asking. An installed one is not imported."""
     if _hasTorch():
         return
     question = _(
@@ -37,10 +37,13 @@ def _hasTorch() -> bool:
 
 
 def _installTorch() -> None:
-    if hasattr(slicer.modules, "pytorchutils"):
+    requirement = f">={OLDEST_TORCH}"
+    if sys.platform == "darwin":  # there is no GPU build to pick, and the extension would downgrade Slicer's NumPy
+        slicer.util.pip_install([f"torch{requirement}"])
+    elif hasattr(slicer.modules, "pytorchutils"):
         from PyTorchUtils import PyTorchUtilsLogic
 
         with slicer.util.WaitCursor():
-            PyTorchUtilsLogic().installTorch(torchVersionRequirement=_TORCH_REQUIREMENT)
+            PyTorchUtilsLogic().installTorch(torchVersionRequirement=requirement)
     elif hasattr(slicer.app, "extensionsManagerModel"):
         slicer.app.extensionsManagerModel().installExtensionFromServer("PyTorch")  # asks, then restarts Slicer

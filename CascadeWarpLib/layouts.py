@@ -12,7 +12,7 @@ _OWN_VIEW_GROUP = 734  # so that linking the two leaves all other views alone
 
 
 def registerLayouts() -> None:
-    """At start-up, because a saved scene may use one."""
+    """As the module loads, because a saved scene may use one."""
     if slicer.app.layoutManager() is None:
         return
     red, green, yellow = (

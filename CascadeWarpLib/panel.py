@@ -12,7 +12,7 @@ from slicer.ScriptedLoadableModule import ScriptedLoadableModuleWidget
 from slicer.util import VTKObservationMixin
 
 from cascadewarp import InputError
-from CascadeWarpLib import summary, views
+from CascadeWarpLib import samples, summary, views
 from CascadeWarpLib.images import dimensionOf
 from CascadeWarpLib.logic import RegistrationLogic
 from CascadeWarpLib.nodes import isOutput
@@ -55,6 +55,7 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
 
         ui.registerButton.connect("clicked()", self._onRegister)
         ui.cancelButton.connect("clicked()", self._onCancel)
+        ui.exampleButton.connect("clicked()", self._onExample)
         ui.swapButton.connect("clicked()", self._onSwap)
         ui.otherModuleButton.connect("clicked()", self._onOtherModule)
         ui.phasesButton.connect("clicked()", self._onPhases)
@@ -181,6 +182,11 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
 
     def _onCancel(self) -> None:
         self._endRun(summary.describeNote(_("Cancelled.")))
+
+    def _onExample(self) -> None:
+        p, pair = self.parameters, samples.loadExample(self.logic.dimension)
+        with slicer.util.NodeModify(p):
+            p.fixed, p.moving, p.fixedMask, p.movingMask = *pair, None, None
 
     def _onSwap(self) -> None:
         p = self.parameters

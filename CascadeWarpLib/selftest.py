@@ -17,6 +17,7 @@ from CascadeWarpLib.nodes import isOutput
 from CascadeWarpLib.parameters import Quality
 from CascadeWarpLib.registration import MODULE_FOR_DIMENSION
 from CascadeWarpLib.results import Result
+from CascadeWarpLib.samples import loadExample
 
 _TIMEOUT_SECONDS = 300
 
@@ -26,11 +27,11 @@ class RegistrationTest(ScriptedLoadableModuleTest):
 
     def setUp(self) -> None:
         slicer.mrmlScene.Clear()
-        self.fixed, self.moving = addPhantoms(self.dimension)
-        slicer.util.selectModule("Data")
         slicer.util.selectModule(MODULE_FOR_DIMENSION[self.dimension])
         self.widget = slicer.util.getModuleWidget(MODULE_FOR_DIMENSION[self.dimension])
         self.ui = self.widget.ui
+        self.ui.exampleButton.click()
+        self.fixed, self.moving = slicer.util.getNodesByClass("vtkMRMLScalarVolumeNode")
 
     def tearDown(self) -> None:
         self.ui.cancelButton.click()
@@ -56,7 +57,7 @@ class RegistrationTest(ScriptedLoadableModuleTest):
         self.ui.weights.currentPath = "mine.npz"
         self._saveCloseAndReload()
         self.assertEqual(self.ui.fixedMask.currentNode().GetName(), "lungs")
-        self.assertEqual(self.ui.moving.currentNode().GetName(), "moving")
+        self.assertEqual(self.ui.moving.currentNode().GetName(), self.moving.GetName())
         self.assertEqual((self.ui.smoothness.value, self.ui.weights.currentPath), (0.7, "mine.npz"))
         self.assertEqual(self.widget.parameters.quality, Quality.FAST)
         self.assertTrue(self.ui.blendButton.checked)
@@ -83,7 +84,7 @@ class RegistrationTest(ScriptedLoadableModuleTest):
         ui.carried.setCurrentNode(self.moving)
         ui.toFixedButton.click()
         self.assertFalse(ui.flickerButton.checked)
-        self.assertLess(_difference(slicer.util.getNode("moving carried to fixed"), result.warped), 1)
+        self.assertLess(_difference(slicer.util.getNode("* carried to *"), result.warped), 1)
         ui.inverseButton.click()
         self.assertIn("Residual error", ui.noteLabel.text)
         ui.qualityButton.click()
@@ -126,7 +127,7 @@ class RegistrationTest(ScriptedLoadableModuleTest):
 
     def test_theOtherKindOfImageLeadsToTheOtherModule(self) -> None:
         (otherDimension,) = set(MODULE_FOR_DIMENSION) - {self.dimension}
-        fixed, moving = addPhantoms(otherDimension)
+        fixed, moving = loadExample(otherDimension)
         self.ui.fixed.setCurrentNode(moving)
         self.ui.moving.setCurrentNode(fixed)
         self.ui.swapButton.click()
@@ -162,18 +163,6 @@ class RegistrationTest(ScriptedLoadableModuleTest):
             self.assertIsNone(self.widget.result)
             self.assertEqual(self.ui.smoothness.value, 0.5)
             slicer.util.loadScene(path)
-
-
-def addPhantoms(dimension: int) -> list[slicer.vtkMRMLScalarVolumeNode]:
-    import SimpleITK as sitk
-    import sitkUtils
-
-    from cascadewarp.examples import phantom_pair
-
-    return [
-        sitkUtils.PushVolumeToSlicer(sitk.JoinSeries(image) if dimension == 2 else image, name=name)
-        for image, name in zip(phantom_pair(dimension), ("fixed", "moving"))
-    ]
 
 
 def _difference(volume: slicer.vtkMRMLScalarVolumeNode, reference: slicer.vtkMRMLScalarVolumeNode) -> float:

@@ -1,7 +1,8 @@
 """The child process in which a host application runs the engine: `python -m cascadewarp.worker`.
 
 It speaks over its standard input and output, and ends as soon as its input closes, so it never outlives the host.
-After a greeting line, both sides send the messages of `cascadewarp.messages`.
+After a greeting line, both sides send the messages of `cascadewarp.messages`. The worker's first is `ready`; if it ends
+before that, PyTorch did not load.
 
     host -> worker   register {options, transform_only}, one of the jobs in `cascadewarp.jobs`, cancel
     worker -> host   device {name}, progress {fraction, stage}, and last one of
@@ -20,6 +21,7 @@ from typing import IO, Any
 import cascadewarp
 from cascadewarp.messages import GREETING, Message, take_image, transform_arrays
 
+OLDEST_TORCH = "2.2"
 _INPUTS = ("fixed", "moving", "fixed_mask", "moving_mask")
 _OUTPUTS = {"warped": "Warping the image", "jacobian": "Computing the Jacobian", "subtraction": "Subtracting"}
 _REGISTRATION_SHARE = 0.75  # of the progress bar; the outputs take the rest
@@ -38,6 +40,12 @@ def main() -> None:
     cancelled = threading.Event()
     threading.Thread(target=_listen, args=(incoming, requests, cancelled), daemon=True).start()
 
+    import torch
+
+    if torch.__version__ < OLDEST_TORCH:  # torch compares this text as a version
+        sys.exit(f"version {torch.__version__} is older than {OLDEST_TORCH}")
+    Message("ready").write(outgoing)
+
     def send(message: Message) -> None:
         if cancelled.is_set():
             raise _CancelledError
@@ -53,8 +61,7 @@ def main() -> None:
         except Exception as error:
             text = f"{type(error).__name__}: {error}"
             Message("error", {"text": text, "details": traceback.format_exc()}).write(outgoing)
-        if "torch" in sys.modules:
-            sys.modules["torch"].cuda.empty_cache()
+        torch.cuda.empty_cache()
 
 
 def _take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:

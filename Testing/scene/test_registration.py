@@ -111,10 +111,18 @@ def test_a_killed_worker_loses_nothing_and_is_replaced(scene, worker):
     assert not Registration(worker, *pair, quality="fast").wait().failed
 
 
-def test_a_broken_torch_is_explained(scene, tmp_path, monkeypatch):
-    (tmp_path / "torch.py").write_text("print('noise'); raise OSError('torch_cpu.dll is damaged')")
+@pytest.mark.parametrize(
+    ("source", "reason"),
+    [
+        ("print('noise'); raise OSError('a library is damaged')", "a library is damaged"),
+        ("import os; os._exit(3)", "it crashed"),
+        ("__version__ = '1.13.1'", "1.13.1 is older than 2.2"),
+    ],
+)
+def test_a_broken_torch_is_explained(scene, tmp_path, monkeypatch, source, reason):
+    (tmp_path / "torch.py").write_text(source)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    with pytest.raises(WorkerError, match=r"torch_cpu\.dll is damaged"):
+    with pytest.raises(WorkerError, match=f"PyTorch could not be loaded .*{reason}.*reinstall"):
         Registration(Worker(), *addPhantoms(scene)).wait()
 
 
