@@ -20,6 +20,7 @@ from typing import IO, Any
 
 import cascadewarp
 from cascadewarp.messages import GREETING, Message, take_image, transform_arrays
+from cascadewarp.threads import wait_without_spinning
 
 OLDEST_TORCH = "2.2"
 _INPUTS = ("fixed", "moving", "fixed_mask", "moving_mask")
@@ -32,8 +33,7 @@ class _CancelledError(Exception):
 
 
 def main() -> None:
-    # OpenMP's threads otherwise spin while they wait, which makes a run many times slower on a busy computer.
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    wait_without_spinning()
     incoming, outgoing = _take_standard_streams()
     outgoing.write(b"\n%s%d\n" % (GREETING, os.getpid()))
     requests: queue.SimpleQueue[Message] = queue.SimpleQueue()
@@ -42,7 +42,8 @@ def main() -> None:
 
     import torch
 
-    if torch.__version__ < OLDEST_TORCH:  # torch compares this text as a version
+    found, needed = ([int(part) for part in version.split(".")[:2]] for version in (torch.__version__, OLDEST_TORCH))
+    if found < needed:
         sys.exit(f"version {torch.__version__} is older than {OLDEST_TORCH}")
     Message("ready").write(outgoing)
 

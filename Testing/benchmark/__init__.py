@@ -1,0 +1,1 @@
+"""CascadeWarp beside other registration programs on the same pairs: `python -m Testing.benchmark --help`."""
