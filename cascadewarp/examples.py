@@ -20,7 +20,7 @@ def radiograph_pair() -> tuple[sitk.Image, sitk.Image]:
     film = sitk.ReadImage(str(Path(package.origin).parent / "data" / "RG1_UNCR.dcm"), sitk.sitkFloat32)
     earlier = sitk.GetArrayFromImage(film)[0]
     earlier = np.interp(earlier, np.percentile(earlier[::8, ::8], [0.1, 99.9]), [0, 4095]).astype(np.float32)
-    later = 3700 * (_follow_up(earlier, nodule_contrast=550, coverage=0.88) / 4095) ** 1.15  # another exposure
+    later = 3700 * (_follow_up(earlier, nodule_contrast=550, coverage=0.91) / 4095) ** 1.15  # another exposure
     return _image(later.astype(np.uint16), 0.2), _image(earlier.astype(np.uint16), 0.2)
 
 
@@ -50,15 +50,13 @@ def _cube_axes(shape: tuple[int, ...]) -> list[np.ndarray]:
 def _follow_up(earlier: np.ndarray, nodule_contrast: float, coverage: float = 1) -> np.ndarray:
     """`earlier` runs from head to foot along its first axis, and from right to left along its last.
 
-    A `coverage` below 1 narrows the view, so that the new pose shows nothing beyond the edges of `earlier`.
+    A `coverage` below 1 narrows the view, so that only a corner of it lies beyond the edges of `earlier`.
     """
     axes = _cube_axes(earlier.shape)
     down, across = axes[0], axes[-1]
     breath = 0.07 * np.exp(-(((down - 0.45) / 0.45) ** 2)) * np.exp(-((across / 0.9) ** 2))
     source = [1.03 * down - 0.05 * across + 0.02 + breath, *axes[1:-1], 1.04 * across + 0.05 * down - 0.04]
-    indices = np.broadcast_arrays(
-        *((coverage * axis + 1) / 2 * (n - 1) for axis, n in zip(source, earlier.shape))
-    )
+    indices = np.broadcast_arrays(*((coverage * axis + 1) / 2 * (n - 1) for axis, n in zip(source, earlier.shape)))
     squared_radius = sum((axis - centre) ** 2 for axis, centre in zip(axes[::-1], NODULE_CUBE)) / 0.04**2
     later = ndimage.map_coordinates(earlier, indices, order=1, mode="nearest")
     return later + nodule_contrast * np.sqrt(np.clip(1 - squared_radius, 0, None))
