@@ -25,7 +25,7 @@ def ensureTorch() -> None:
         raise InputError(
             _(
                 "PyTorch is not installed; install the PyTorch extension in the Extensions Manager, "
-                "restart Slicer and click Register again."
+                "restart Slicer and click Register again. For an offline computer, see the installation guide."
             )
         )
 

@@ -7,6 +7,9 @@ import slicer
 import vtk
 from vtk.util import numpy_support
 
+from cascadewarp import InputError
+from CascadeWarpLib.i18n import tr as _
+
 
 @dataclass(frozen=True)
 class Grid:
@@ -41,6 +44,22 @@ def worldGrid(volume: slicer.vtkMRMLVolumeNode) -> Grid:
     if (matrix := linearMatrix(toWorld)) is not None:
         return gridUnder(volume, matrix)
     return _enclosingGrid(volume.GetImageData().GetDimensions(), chain(toWorld, ijkToLocal(volume)))
+
+
+def checkedGrid(volume: slicer.vtkMRMLVolumeNode) -> Grid:
+    """The `worldGrid`, or InputError if no grid can hold the volume as it is on screen."""
+    sizeIjk = volume.GetImageData().GetDimensions()
+    _pointsIjk, pointsWorld = _samplePoints(sizeIjk, chain(localToWorld(volume), ijkToLocal(volume)))
+    if not np.isfinite(pointsWorld).all() or np.linalg.matrix_rank(pointsWorld - pointsWorld[0], tol=1e-8) < 3:
+        text = _("'{name}' is squashed flat or has no valid position; correct its spacing or its parent transform.")
+        raise InputError(text.format(name=volume.GetName()))
+    grid = worldGrid(volume)
+    if grid.flatAxis is not None:
+        onGrid = np.linalg.solve(grid.ijkToWorld[:3, :3], (pointsWorld - grid.ijkToWorld[:3, 3]).T)
+        if np.abs(onGrid[grid.flatAxis]).max() > 0.5:
+            text = _("The parent transform of '{name}' bends it out of its plane; take it out of that transform.")
+            raise InputError(text.format(name=volume.GetName()))
+    return grid
 
 
 def gridUnder(volume: slicer.vtkMRMLVolumeNode, toWorld: np.ndarray) -> Grid:
@@ -115,12 +134,17 @@ def linearMatrix(transform: vtk.vtkAbstractTransform) -> np.ndarray | None:
     return slicer.util.arrayFromVTKMatrix(linear.GetMatrix()) if isLinear else None
 
 
+def _samplePoints(sizeIjk: tuple[int, ...], ijkToWorld: vtk.vtkAbstractTransform) -> tuple[np.ndarray, np.ndarray]:
+    """A lattice over the volume, as indices and on screen. A single slice gets a little thickness."""
+    samples = [np.linspace(0, size - 1, 9) if size > 1 else np.array([-0.01, 0.01]) for size in sizeIjk]
+    pointsIjk = np.stack(np.meshgrid(*samples), axis=-1).reshape(-1, 3)
+    return pointsIjk, np.array([ijkToWorld.TransformPoint(point) for point in pointsIjk])
+
+
 def _enclosingGrid(sizeIjk: tuple[int, ...], ijkToWorld: vtk.vtkAbstractTransform) -> Grid:
     """The right-angled grid that is closest to a warped one. A single slice stays a single slice."""
     flat = np.array(sizeIjk) == 1
-    samples = [np.linspace(0, size - 1, 9) if size > 1 else np.array([-0.01, 0.01]) for size in sizeIjk]
-    pointsIjk = np.stack(np.meshgrid(*samples), axis=-1).reshape(-1, 3)
-    pointsWorld = np.array([ijkToWorld.TransformPoint(point) for point in pointsIjk])
+    pointsIjk, pointsWorld = _samplePoints(sizeIjk, ijkToWorld)
     centreWorld = pointsWorld.mean(axis=0)
     fitted = np.linalg.lstsq(pointsIjk - pointsIjk.mean(axis=0), pointsWorld - centreWorld, rcond=None)[0].T
 

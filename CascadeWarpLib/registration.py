@@ -83,7 +83,7 @@ class _PairJob(Job[Outcome]):
     ) -> None:
         self.stage = _("Starting") if worker.processId else _("Loading PyTorch")
         self._worker, self._fixed, self._moving = worker, fixed, moving
-        self._fixedGrid, self._movingGrid = images.worldGrid(fixed), images.worldGrid(moving)
+        self._fixedGrid, self._movingGrid = images.checkedGrid(fixed), images.checkedGrid(moving)
         self._worldToMoving = transforms.worldToLocal(moving)
 
         arrays: dict[str, np.ndarray] = {}

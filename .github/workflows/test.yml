@@ -65,7 +65,7 @@ jobs:
 
       - name: Install software OpenGL, which the Windows runner lacks
         if: matrix.platform == 'win'
-        uses: ssciwr/setup-mesa-dist-win@v2
+        uses: ssciwr/setup-mesa-dist-win@v3
 
       - name: Install Slicer on macOS
         if: matrix.platform == 'macosx'

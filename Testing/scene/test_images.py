@@ -14,7 +14,7 @@ from CascadeWarpLib.registration import checkInputs
 
 
 def engineImage(volume):
-    grid = images.worldGrid(volume)
+    grid = images.checkedGrid(volume)
     return take_image(frames.toEngine("image", images.readVoxels(volume, grid), grid), "image")
 
 
@@ -43,10 +43,25 @@ def test_an_oblique_volume_under_two_parents_arrives_in_lps(scene):
 def test_a_non_linear_parent_is_honoured(scene, shape):
     volume = addVolume(scene, waves(shape))
     putUnder(putUnder(volume, bend()), matrix((70, 0, 20), shift=(100, 0, 0)))
-    grid = images.worldGrid(volume)
+    grid = images.checkedGrid(volume)
     assert (grid.flatAxis is None) == (shape[0] > 1)
     assert mismatch(volume, addVolume(scene, images.readVoxels(volume, grid), grid.ijkToWorld)) < 1e-4
     assert np.array_equal(voxels(volume), waves(shape))
+
+
+@pytest.mark.parametrize("scale", [(0, 1, 1), (1, 1, 0), (np.nan, 1, 1)])
+def test_a_degenerate_parent_is_refused(scene, scale):
+    volume = addVolume(scene, waves((1, 50, 60)), name="film")
+    putUnder(volume, matrix(scale=scale))
+    with pytest.raises(InputError, match="'film' is squashed flat"):
+        engineImage(volume)
+
+
+def test_a_film_bent_out_of_its_plane_is_refused(scene):
+    volume = addVolume(scene, waves((1, 100, 100)), matrix((90, 0, 0)), "film")
+    putUnder(volume, bend())
+    with pytest.raises(InputError, match="'film' bends it out of its plane"):
+        engineImage(volume)
 
 
 def addBox(scene, first, last):
