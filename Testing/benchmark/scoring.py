@@ -6,7 +6,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from cascadewarp.deformation import Deformation, field_raster
-from cascadewarp.quality.scores import score_landmarks, score_segments
+from cascadewarp.quality.scores import score_segments
 from cascadewarp.segments import read_segments
 from cascadewarp.tables import read_landmark_pair
 from Testing.benchmark.timing import read_pair
@@ -27,6 +27,9 @@ def score(row: dict[str, Path], transform: sitk.Transform) -> dict[str, float]:
         )
         scores |= {"dice": overlap["dice_after"], "dice_before": overlap["dice_before"]}
     if landmarks := read_landmark_pair(row, n):
-        errors = score_landmarks(*landmarks, deformation)
-        scores |= {"landmark_error": errors["after"]["mean"], "landmark_error_before": errors["before"]["mean"]}
+        starts_mm, targets_mm = landmarks
+        # By the transform itself, because a landmark may lie outside the fixed grid.
+        ends_mm = np.array([transform.TransformPoint(point) for point in starts_mm.tolist()])
+        for name, points_mm in {"landmark_error": ends_mm, "landmark_error_before": starts_mm}.items():
+            scores[name] = float(np.linalg.norm(points_mm - targets_mm, axis=1).mean()) / deformation.unit_mm("moving")
     return scores
