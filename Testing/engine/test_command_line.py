@@ -53,7 +53,9 @@ def test_a_failed_verdict_exits_with_one(films, film_files, tmp_path):
     assert run("register", film_files[0], tmp_path / "noise.png", "-o", tmp_path / "out").exit_code == 1
 
 
-@pytest.mark.parametrize("name", ["cut.png", "cut.jpg", "cut.nii.gz", "cut.nii", "cut.nrrd", "cut.mha"])
+@pytest.mark.parametrize(
+    "name", ["cut.png", "cut.jpg", "cut.bmp", "cut.img", "cut.nii.gz", "cut.nii", "cut.nrrd", "cut.mha"]
+)
 @pytest.mark.parametrize("kept", [0, 0.6])
 def test_empty_and_cut_files_are_refused(films, film_files, tmp_path, name, kept):
     path = tmp_path / name

@@ -19,6 +19,7 @@ from cascadewarp.tasks import Task
 
 MAX_WORKING_VOXELS = 12_000_000
 _FLAT_BORDER = 0.02  # of the intensity range
+_FRAME_NOISE = 0.04  # likewise
 
 
 def prepare(image: sitk.Image, task: Task, role: str) -> Scan:
@@ -31,7 +32,7 @@ def prepare(image: sitk.Image, task: Task, role: str) -> Scan:
     if raster.values.amin() == raster.values.amax():
         raise InputError(f"The {role} is blank (one value everywhere); pick an image that shows anatomy.")
     if task.nominal_side_mm:
-        raster = _without_flat_border(raster).upright()
+        raster = _without_marked_frame(_without_flat_border(raster)).upright()
         frame = np.diag([task.nominal_side_mm / 2] * raster.dimension + [1])
         working = Raster(raster.values, frame)
         working = working.resized(working.shape_at(task.finest_spacing_mm))
@@ -93,6 +94,24 @@ def _without_flat_border(raster: Raster) -> Raster:
             box.append(slice(int(varied[0]), int(varied[-1]) + 1) if len(varied) > size // 8 else slice(0, size))
         raster = raster.cropped(box)
     return raster
+
+
+def _without_marked_frame(raster: Raster) -> Raster:
+    """Drop a frame that is not flat, because it is noisy or bears a viewer's lettering."""
+    picture, box = to_array(raster.values[0, 0]), []
+    low, high = _intensity_range(raster.values)
+    for axis, size in enumerate(raster.shape):
+        lines = np.moveaxis(picture, axis, 0)[:, :: max(1, raster.shape[1 - axis] // 256)]
+        before, after = (_frame_width(side[: size // 3], _FRAME_NOISE * (high - low)) for side in (lines, lines[::-1]))
+        box.append(slice(before, size - after))
+    return raster.cropped(box)
+
+
+def _frame_width(lines: np.ndarray, noise: float) -> int:
+    """How many lines are mostly of one shade up to a straight edge. Air beside the body ends gradually."""
+    filled = (np.abs(lines - np.median(lines[0])) > noise).mean(1)
+    edge = int(np.argmax(filled > 0.3))
+    return edge if edge > len(lines) // 10 and filled[edge] - filled[edge - 1] > 0.25 else 0
 
 
 def _without_empty_space(volume: Raster) -> Raster:

@@ -3,19 +3,24 @@
 import gzip
 import math
 import os
+import re
 import zlib
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
+from PIL import Image, UnidentifiedImageError
 
 from cascadewarp.errors import InputError
 
 ImageSource = str | os.PathLike[str] | sitk.Image
 
-MAX_VALUES = {2: 400_000_000, 3: 1_500_000_000}  # pixels times channels
+MAX_VALUES = {2: 150_000_000, 3: 1_500_000_000}  # pixels times channels
 MIN_SIDE = {2: 16, 3: 4}
 _SERIES_DESCRIPTION = "0008|103e"
+_PICTURE_READERS = {"BMP": "BMPImageIO", "JPEG": "JPEGImageIO", "MPO": "JPEGImageIO", "PNG": "PNGImageIO"}
+_SLICE_TOLERANCE = 0.25  # of the distance between slices; one missing slice puts others off by at least 0.33
 
 
 def read_image(source: ImageSource, role: str) -> sitk.Image:
@@ -54,31 +59,54 @@ def _read_path(path: Path, name: str) -> sitk.Image:
         raise InputError(f"{name} does not exist; check its path.")
     try:
         return _read_series(path, name) if path.is_dir() else _read_file(path, name)
+    except PermissionError as error:
+        raise InputError(f"{name} may not be read; check its permissions.") from error
+    except Image.DecompressionBombError as error:
+        raise _too_large(f"{name} is", 2) from error
     except (RuntimeError, EOFError, OSError, zlib.error) as error:
-        raise InputError(f"{name} is damaged, incomplete or not an image; export it again.") from error
+        if "allocate memory" in str(error):
+            raise MemoryError(f"{name} does not fit in memory; close other programs, or crop it.") from error
+        if "orthonormal" in str(error):
+            raise InputError(f"{name} has a sheared grid, as from a tilted gantry; resample it.") from error
+        raise InputError(f"{name} is damaged, incomplete or not in a known format; export it again.") from error
 
 
-def _read_header(path: str | Path) -> sitk.ImageFileReader:
+def _read_header(path: str | Path, image_io: str = "") -> sitk.ImageFileReader:
     reader = sitk.ImageFileReader()
     reader.SetFileName(str(path))
+    reader.SetImageIO(image_io)
     reader.ReadImageInformation()
     return reader
 
 
 def _read_file(path: Path, name: str) -> sitk.Image:
-    reader = _read_header(path)
+    image_io = ""
+    if is_picture_file(path):
+        with suppress(UnidentifiedImageError), Image.open(path) as picture:  # ITK knows more kinds of TIFF
+            _check_size(picture.size, len(picture.getbands()), name)
+            if picture.mode == "LA":  # ITK cannot read grey with alpha
+                return sitk.GetImageFromArray(np.asarray(picture.getchannel("L")))
+            image_io = _PICTURE_READERS.get(picture.format or "", "")  # downloads often have the wrong ending
+            if image_io in ("BMPImageIO", "JPEGImageIO"):  # ITK makes up the rest of a cut one; Pillow raises
+                picture.draft(None, (1, 1))
+                picture.load()
+    reader = _read_header(path, image_io)
     _check_size(reader.GetSize(), reader.GetNumberOfComponents(), name)
-    if path.name.lower().endswith((".nii", ".nii.gz")):  # ITK fills the rest of a cut NIfTI file with zeros
-        bits = math.prod(reader.GetSize()) * int(reader.GetMetaData("bitpix"))
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-            file.seek(int(float(reader.GetMetaData("vox_offset"))) + bits // 8 - 1)
-            if not file.read(1):
-                raise EOFError
-    if path.suffix.lower() in (".jpg", ".jpeg"):  # and of a cut JPEG file with grey
-        content = path.read_bytes()
-        if content.rfind(b"\xff\xd9") < content.find(b"\xff\xda", max(0, content.rfind(b"\xff\xd8\xff"))):
-            raise EOFError
+    if re.search(r"\.(nii|hdr|img)(\.gz)?$", path.name, re.IGNORECASE) and reader.HasMetaDataKey("bitpix"):
+        _check_nifti_is_whole(path, reader)
     return reader.Execute()
+
+
+def _check_nifti_is_whole(path: Path, header: sitk.ImageFileReader) -> None:
+    """ITK fills the rest of a cut NIfTI or Analyze file with zeros."""
+    if stem := re.fullmatch(r"(.*)\.hdr(\.gz)?", path.name, re.IGNORECASE):
+        voxel_files = f"{stem[1]}.img".lower(), f"{stem[1]}.img.gz".lower()
+        path = next((file for file in path.parent.iterdir() if file.name.lower() in voxel_files), path)
+    bits = math.prod(header.GetSize()) * int(header.GetMetaData("bitpix"))
+    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+        file.seek(int(float(header.GetMetaData("vox_offset"))) + bits // 8 - 1)
+        if not file.read(1):
+            raise EOFError
 
 
 def _read_series(folder: Path, name: str) -> sitk.Image:
@@ -96,7 +124,29 @@ def _read_series(folder: Path, name: str) -> sitk.Image:
     if len(series[0]) == 1:
         return headers[0].Execute()
     _check_size((*headers[0].GetSize()[:2], len(series[0])), headers[0].GetNumberOfComponents(), name)
-    return sitk.ReadImage(series[0])
+    slices = [_read_header(file) for file in series[0]]
+    _check_stack(slices, name)
+    # ITK would give every slice the first one's type, though each has a rescale slope of its own.
+    mixed = len({header.GetPixelID() for header in slices}) > 1
+    return sitk.ReadImage(series[0], sitk.sitkFloat32 if mixed else sitk.sitkUnknown)
+
+
+def _check_stack(slices: list[sitk.ImageFileReader], name: str) -> None:
+    """ITK spreads slices evenly along their normal wherever they really lie, which would distort the patient."""
+    directions = np.array([header.GetDirection() for header in slices])
+    if np.ptp(directions, axis=0).max() > 0.01 or len({header.GetSize() for header in slices}) > 1:
+        raise InputError(f"{name} mixes images of different planes or sizes; keep only the slices of one volume in it.")
+    origins_mm = np.array([header.GetOrigin() for header in slices])
+    places_mm = (origins_mm - origins_mm[0]) @ directions[0].reshape(3, 3)  # along rows, columns and the normal
+    even_mm, step_mm = np.linspace(0, places_mm[-1, 2], len(slices), retstep=True)
+    tolerance_mm = _SLICE_TOLERANCE * abs(step_mm)
+    if np.diff(np.sort(places_mm[:, 2])).min() <= 0.01 * abs(step_mm):
+        raise InputError(f"{name} has several images at one position; keep one phase in it, or pick one file.")
+    remedy = "load it through Slicer's DICOM module, which corrects that"
+    if np.abs(places_mm[:, 2] - even_mm).max() > tolerance_mm:
+        raise InputError(f"{name} has missing or unevenly spaced slices; copy the whole series again, or {remedy}.")
+    if np.abs(places_mm[:, :2]).max() > tolerance_mm:
+        raise InputError(f"{name} was scanned with a tilted gantry; {remedy}.")
 
 
 def _check_size(size: tuple[int, ...], channels: int, name: str) -> None:
@@ -104,8 +154,12 @@ def _check_size(size: tuple[int, ...], channels: int, name: str) -> None:
     if dimension > 3:
         raise InputError(f"{name} has {dimension} dimensions; save the one frame to register as a volume.")
     if math.prod(size) * channels > MAX_VALUES[dimension]:
-        limit = f"{MAX_VALUES[dimension] // 10**6} million"
-        raise InputError(f"{name} is {_spell(size)}, past the limit of {limit} values; crop or downsample it.")
+        raise _too_large(f"{name} is {_spell(size)},", dimension)
+
+
+def _too_large(subject: str, dimension: int) -> InputError:
+    limit = f"{MAX_VALUES[dimension] // 10**6} million"
+    return InputError(f"{subject} past the limit of {limit} values; crop or downsample it.")
 
 
 def _grey(image: sitk.Image, name: str) -> sitk.Image:

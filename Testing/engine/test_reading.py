@@ -1,0 +1,110 @@
+"""Files as scanners, viewers and downloads leave them."""
+
+import numpy as np
+import pydicom
+import pytest
+import SimpleITK as sitk
+from measures import array, inner_points, mean_distance, moved
+from PIL import Image
+
+import cascadewarp
+from cascadewarp.images.preparation import prepare
+from cascadewarp.images.reading import read_image
+from cascadewarp.tasks import TASKS
+
+SLICES = np.random.default_rng(0).integers(-1000, 1000, (8, 16, 16), np.int16)
+
+
+def write_dicom(path, pixels, shades="MONOCHROME2", bits=16, **tags):
+    file = pydicom.Dataset()
+    file.set_pixel_data(pixels, shades, bits)
+    file.update(tags)
+    file.save_as(path, enforce_file_format=True)
+
+
+def write_series(folder, tags_of):
+    for index, pixels in enumerate(SLICES):
+        tags = {"SOPClassUID": pydicom.uid.CTImageStorage, "SeriesInstanceUID": "1.2.3", "PixelSpacing": [1, 1]}
+        tags |= {"ImagePositionPatient": [0, 0, 2 * index], "ImageOrientationPatient": [1, 0, 0, 0, 1, 0]}
+        write_dicom(folder / f"{3 * index % 8}.dcm", pixels, **tags | {"RescaleIntercept": 0} | tags_of(index))
+
+
+@pytest.fixture(scope="module")
+def grey(films):
+    return (array(films[1]) / 16).astype(np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("name", "mode", "kind"),
+    [
+        ("alpha.png", "LA", "PNG"),
+        ("alpha.tif", "LA", "TIFF"),
+        ("palette.png", "P", "PNG"),
+        ("colour.tif", "RGBA", "TIFF"),
+        ("misnamed.jpg", "L", "PNG"),
+        ("misnamed.png", "RGB", "JPEG"),
+    ],
+)
+def test_a_picture_reads_as_its_grey_values(grey, tmp_path, name, mode, kind):
+    Image.fromarray(grey).convert(mode).save(tmp_path / name, kind, quality=100 if kind == "JPEG" else None)
+    assert np.abs(array(read_image(tmp_path / name, "film")) - grey).max() <= (2 if kind == "JPEG" else 0)
+
+
+def test_a_twelve_bit_dicom_negative_matches_a_larger_png(films, film_result, grey, tmp_path):
+    tags = {"SOPClassUID": pydicom.uid.ComputedRadiographyImageStorage, "PixelSpacing": [0, 0]}
+    write_dicom(tmp_path / "fixed.dcm", (4095 - array(films[0])).astype(np.uint16), "MONOCHROME1", 12, **tags)
+    Image.fromarray(grey.repeat(2, 0).repeat(2, 1)).save(tmp_path / "moving.png", dpi=(300, 72))
+    result, points = cascadewarp.register(tmp_path / "fixed.dcm", tmp_path / "moving.png"), inner_points(films[0])
+
+    def carried(points, source, target, scale=1):
+        pixels = np.array([source.TransformPhysicalPointToContinuousIndex(point) for point in points.tolist()])
+        return np.array([target.TransformContinuousIndexToPhysicalPoint(p) for p in (pixels + 0.5) * scale - 0.5])
+
+    found = carried(moved(result.transform, carried(points, films[0], result.fixed)), result.moving, films[1], 0.5)
+    assert mean_distance(found, moved(film_result.transform, points)) < 0.5 * films[1].GetSpacing()[0]
+    assert result.report["negatives"] == []
+
+
+@pytest.mark.parametrize(("shade", "noise"), [(0, 0), (255, 0), (8, 2)])
+def test_a_frame_with_lettering_or_noise_is_cut_off(grey, shade, noise):
+    framed = np.random.default_rng(0).normal(shade, noise, np.add(grey.shape, (80, 150))).clip(0, 255)
+    framed[50:-30, 90:-60] = grey
+    framed[10:22, 10:80:2] = framed[-20:-8, -55:-5:2] = 255 - shade
+    image = sitk.GetImageFromArray(framed)
+    image.SetOrigin((-90, -50))
+    found, clean = (prepare(film, TASKS["chest-xray"], "film") for film in (image, sitk.GetImageFromArray(grey)))
+    assert found.cube_to_lps_mm == pytest.approx(clean.cube_to_lps_mm, abs=2)
+
+
+def test_each_slice_of_a_series_keeps_its_own_rescale_slope(tmp_path):
+    write_series(tmp_path, lambda index: {"RescaleSlope": 0.5 if index else 1})
+    assert np.array_equal(array(read_image(tmp_path, "CT")), [SLICES[0], *SLICES[1:] / 2])
+
+
+@pytest.mark.parametrize(
+    ("tags_of", "cause"),
+    [
+        (lambda index: {"ImagePositionPatient": [0, 0, 2 * (index + (index > 3))]}, "missing or unevenly spaced"),
+        (lambda index: {"ImagePositionPatient": [0, 0, 2 * (index % 4)]}, "several images at one position"),
+        (lambda index: {"ImagePositionPatient": [0, index / 2, 2 * index]}, "tilted gantry"),
+        (lambda index: {"ImageOrientationPatient": [1, 0, 0, 0, 0, -1]} if index == 3 else {}, "different planes"),
+    ],
+)
+def test_a_series_that_would_read_distorted_is_refused(tmp_path, tags_of, cause):
+    write_series(tmp_path, tags_of)
+    with pytest.raises(cascadewarp.InputError, match=cause):
+        read_image(tmp_path, "CT")
+
+
+def test_an_analyze_pair_is_refused_only_when_its_voxels_are_cut(tmp_path):
+    sitk.WriteImage(sitk.GetImageFromArray(SLICES), tmp_path / "head.hdr")
+    assert np.array_equal(array(read_image(tmp_path / "head.hdr", "MR")), SLICES)
+    (tmp_path / "head.img").write_bytes(SLICES.tobytes()[:-2])
+    with pytest.raises(cascadewarp.InputError, match="incomplete"):
+        read_image(tmp_path / "head.hdr", "MR")
+
+
+def test_a_huge_picture_is_refused_from_its_header(tmp_path):
+    Image.new("1", (15_000, 15_000)).save(tmp_path / "huge.png")
+    with pytest.raises(cascadewarp.InputError, match="past the limit of 150 million"):
+        read_image(tmp_path / "huge.png", "film")
