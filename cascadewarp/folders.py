@@ -1,11 +1,12 @@
 """Writing a result folder so that no input, no stranger's file and no earlier result is ever lost to a fault."""
 
 import json
+import os
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any
 
 from cascadewarp.errors import InputError
@@ -67,7 +68,8 @@ def replacing_results(folder: Path, inputs: Iterable[Path]) -> Iterator[Path]:
         shutil.rmtree(abandoned, ignore_errors=True)
     with TemporaryDirectory(prefix=_STAGING, dir=folder) as name:
         staging = Path(name)
-        yield staging
+        with _noticing_a_full_disk(folder):
+            yield staging
         # Stopped halfway, the folder must be known as ours, and as neither the old result nor the new one.
         (staging / "marker").write_text('{"cascadewarp": "unfinished"}\n', encoding="utf-8")
         (staging / "marker").replace(folder / "report.json")
@@ -94,16 +96,40 @@ def discard_outdated(folder: Path, inputs: Iterable[Path]) -> None:
 @contextmanager
 def new_file(path: Path, overwrite: bool = False, inputs: Iterable[Path] = ()) -> Iterator[Path]:
     """Yields a path to write to. The file appears at `path` whole, and only if the block succeeds."""
+    inputs = list(inputs)
+    _check_replaceable(path, overwrite, inputs)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".writing-", dir=path.parent) as name:
+        with _noticing_a_full_disk(path.parent):
+            yield Path(name) / path.name
+        written = list(Path(name).iterdir())  # some formats have a header and a data file
+        for file in written:
+            _check_replaceable(path.with_name(file.name), overwrite, inputs)
+        for file in written:
+            file.replace(path.with_name(file.name))
+
+
+def _check_replaceable(path: Path, overwrite: bool, inputs: list[Path]) -> None:
     if path.exists():
         if any(source.exists() and source.samefile(path) for source in inputs):
             raise InputError(f"The output would overwrite the input {path}; pick another name.")
         if path.is_dir() or not overwrite:
             raise InputError(f"{path} exists already; pick another name, or pass --overwrite to replace a file.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".writing-", dir=path.parent) as name:
-        yield Path(name) / path.name
-        for written in Path(name).iterdir():  # some formats have a header and a data file
-            written.replace(path.with_name(written.name))
+
+
+@contextmanager
+def _noticing_a_full_disk(folder: Path) -> Iterator[None]:
+    """On a full disk, ITK's NIfTI and TIFF writers leave a cut file without complaint, and its others name no cause."""
+    try:
+        yield
+    finally:
+        try:
+            with TemporaryFile(dir=folder) as probe:
+                probe.write(os.urandom(65_536))
+        except OSError as error:
+            raise OSError(
+                f"{folder} cannot be written ({error.strerror}); free some space, or pick another."
+            ) from error
 
 
 def _move_results(source: Path, target: Path) -> None:

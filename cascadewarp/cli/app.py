@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+import signal
 import sys
 from collections import Counter
 from dataclasses import asdict
@@ -15,6 +16,7 @@ from cascadewarp.cli import saved
 from cascadewarp.cli.console import FAILED, REFUSED, one_sentence_errors, progress_bar, warn
 from cascadewarp.folders import check_result_folder
 from cascadewarp.options import DeviceName, Options, Polarity, Quality, TaskName
+from cascadewarp.threads import wait_without_spinning
 
 if TYPE_CHECKING:
     from cascadewarp.result import Result
@@ -189,6 +191,10 @@ def _conclude(result: "Result", output: Path) -> None:
 
 
 def main() -> None:
+    wait_without_spinning()
+    for name in ("SIGTERM", "SIGHUP", "SIGBREAK"):  # like Ctrl-C, so that unfinished files are removed
+        if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL:  # not under nohup
+            signal.signal(number, signal.default_int_handler)
     # Importing torch makes objects by the hundred thousand, which the collector would walk again and again.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)

@@ -42,6 +42,6 @@ def one_sentence_errors() -> Iterator[None]:
     except KeyboardInterrupt:
         warn("Interrupted.")
         sys.exit(FAILED)
-    except (ArithmeticError, MemoryError, OSError, RuntimeError) as error:
+    except (ArithmeticError, ImportError, MemoryError, OSError, RuntimeError) as error:
         warn(f"Error: {' '.join(str(error).split()) or 'out of memory'}")
         sys.exit(FAILED)
