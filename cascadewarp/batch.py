@@ -1,6 +1,7 @@
 """Registering pairs of files: one, or every row of a table."""
 
 import hashlib
+import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -125,8 +126,7 @@ def register_batch(
                 write_summary()
             on_row(line)
         if count > 1:
-            shares: list[Any] = [None] * count
-            distributed.all_gather_object(shares, lines)
+            shares = _gathered(lines, count)
             lines = [shares[index % count][index] for index in range(len(lines))]
             write_summary()
             distributed.barrier()  # torchrun ends every process as soon as one exits with an error
@@ -201,6 +201,17 @@ def _content(path: Path) -> str:
 
 def _digest(parts: Iterable[str]) -> str:
     return hashlib.sha256("\n".join(parts).encode(errors="replace")).hexdigest()
+
+
+def _gathered(lines: list[Line], count: int) -> list[list[Line]]:
+    """Every process's `lines`. ``all_gather_object`` needs the NumPy bridge, which torch 2.2 lacks beside NumPy 2."""
+    text = json.dumps(lines).encode()
+    longest = torch.tensor(len(text))
+    distributed.all_reduce(longest, distributed.ReduceOp.MAX)
+    own = torch.frombuffer(bytearray(text.ljust(int(longest))), dtype=torch.uint8)
+    shares = [torch.empty_like(own) for _ in range(count)]
+    distributed.all_gather(shares, own)
+    return [json.loads(bytes(share.tolist())) for share in shares]
 
 
 @contextmanager

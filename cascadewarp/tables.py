@@ -17,7 +17,10 @@ PAIR_COLUMNS = ("fixed", "moving")
 
 def read_file_table(table: Path, required: Sequence[str] = PAIR_COLUMNS) -> list[dict[str, Path]]:
     """Each row's non-empty cells, by lower-case column name, as paths relative to the table."""
-    rows, _ = _read_rows(table, required)
+    try:
+        rows, _ = _read_rows(table, required)
+    except csv.Error as error:
+        raise InputError(f"{table} cannot be read ({error}); look for a quotation mark that is not closed.") from error
     return [{name: table.parent / cell.replace("\\", "/") for name, cell in row.items() if cell} for row in rows]
 
 

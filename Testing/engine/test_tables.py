@@ -46,3 +46,9 @@ def test_an_ambiguous_table_is_refused_with_its_cause(tmp_path, text, cause):
     (tmp_path / "p.csv").write_text(text)
     with pytest.raises(InputError, match=cause):
         read_landmarks(tmp_path / "p.csv", 3)
+
+
+def test_an_unclosed_quotation_mark_in_a_long_table_is_refused(tmp_path):
+    (tmp_path / "pairs.csv").write_text('fixed,moving\n"' + "current.nrrd,prior.nrrd\n" * 6000)
+    with pytest.raises(InputError, match="quotation mark"):
+        read_file_table(tmp_path / "pairs.csv")
