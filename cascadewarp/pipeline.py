@@ -17,6 +17,7 @@ from cascadewarp.images.reading import ImageSource, read_image, read_overlay
 from cascadewarp.images.transforms import affine_lps_mm, covering_field, to_transform
 from cascadewarp.options import DeviceName, Options, Polarity, Quality, TaskName
 from cascadewarp.quality.assessment import assess
+from cascadewarp.refinement.surroundings import extend_to_body
 from cascadewarp.result import Result
 from cascadewarp.stages import Progress, find_mapping
 
@@ -89,12 +90,17 @@ def _register_images(
         moving=with_mask(found.pair.moving, masks[1], "moving mask"),
     )
     pair, start, mapping = find_mapping(pair, found.task, found.weights, options, progress)
+    whole_pair, whole = pair, mapping
+    if found.task.body and options.quality != "fast":
+        whole_pair, whole = extend_to_body(
+            pair, found.task, mapping, options.smoothness, lambda _: progress(0.95, "Fitting the chest wall")
+        )
     progress(0.95, "Making the transform")
-    affine_mm, field = affine_lps_mm(mapping, pair), covering_field(mapping, pair, fixed)
+    affine_mm, field = affine_lps_mm(whole, whole_pair), covering_field(whole, whole_pair, fixed)
     transform = to_transform(affine_mm, field)
     seconds = time.perf_counter() - began
 
-    assessment = assess(replace(found, pair=pair), mapping, affine_mm, options)
+    assessment = assess(replace(found, pair=pair), mapping, options)
     report = {
         "format_version": 1,
         "cascadewarp": __version__,

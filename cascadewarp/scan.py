@@ -23,6 +23,7 @@ class Scan:
     anatomy: Raster | None = None  # the probability of each organ
     organ_sizes: tuple[float, ...] = ()  # in millilitres, or square centimetres of the working frame
     inverted: bool = False  # a film that was stored as a negative
+    whole: "Scan | None" = None  # as it was before it was cropped to its organs
     mask: Raster | None = None  # where the image should steer the registration
 
     @property
@@ -41,7 +42,7 @@ class ScanPair:
 
     @cached_property
     def organ_features(self) -> tuple[Raster, Raster] | None:
-        """The anatomy of both scans, ready to match. Small organs are amplified, or their neighbours would drown them."""
+        """The anatomy of both scans, ready to match. Small organs are amplified, or large ones would drown them."""
         fixed, moving = self.fixed.anatomy, self.moving.anatomy
         if not (fixed and moving):
             return None

@@ -1,60 +1,72 @@
 """align -> network -> refine: from two prepared scans to a mapping. Tensors only."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from torch import Tensor
 
 from cascadewarp.geometry.filters import blur, resize
 from cascadewarp.geometry.mapping import Mapping
+from cascadewarp.networks.cabn import CABN
+from cascadewarp.networks.pcnet import PCNet
 from cascadewarp.networks.prediction import predict
 from cascadewarp.networks.weights import Weights
 from cascadewarp.options import Options
 from cascadewarp.refinement.alignment import align, polish
-from cascadewarp.refinement.contrast import share_contrast
 from cascadewarp.refinement.deformable import refine
+from cascadewarp.refinement.kinship import share_contrast, show_one_patient
 from cascadewarp.refinement.matching import SURROUNDINGS_FROM_MM, Matcher, near_organs
 from cascadewarp.scan import ScanPair
-from cascadewarp.tasks import TASKS, Task
+from cascadewarp.tasks import TASKS, Level, Task
 
 Progress = Callable[[float, str], None]
+Starts = dict[str, Mapping]
 
 
 def find_mapping(
     pair: ScanPair, task: Task, weights: Weights, options: Options, progress: Progress
 ) -> tuple[ScanPair, str, Mapping]:
     """The pair with its contrast settled, the start that won ("network" or "alignment"), and the mapping."""
-    has_anatomy = pair.fixed.anatomy is not None or not task.least_organ_sizes
-    network = weights.registration_network if has_anatomy else None
-    fast, starts = options.quality == "fast", {}
+    network, fast, starts = weights.registration_network, options.quality == "fast", Starts()
+    if task.least_organ_sizes and not pair.organ_features:
+        network = None
+        if task.dimension == 3:  # a task's supple schedule counts on organ outlines to keep it straight
+            task = TASKS["general"]
+
+    def refined(starts: Starts, levels: Sequence[Level], begin: float, end: float) -> tuple[str, Mapping]:
+        def on_step(done: float) -> None:
+            progress(begin + (end - begin) * done, "Refining")
+
+        return refine(pair, task, starts, levels, options.smoothness, on_step)
+
     if not (fast and network and network.aligns):
         progress(0.15, "Aligning")
         starts["alignment"] = Mapping(align(pair, task))
     if pair.same_contrast is None:
         pair = replace(pair, same_contrast=share_contrast(pair, starts["alignment"]))
+    if task.follow_up and pair.same_contrast and not (fast or options.affine_only):
+        name, stiff = refined(starts, task.follow_up[:1], 0.2, 0.25)
+        if show_one_patient(pair, stiff):
+            return pair, *refined({name: stiff}, task.follow_up[1:], 0.25, 0.9)
     if network and (network.aligns or not options.affine_only):
         progress(0.25, "Running the network")
-        by_header = pair.fixed.intensity.cube_to_cube(pair.moving.intensity)
-        stages = predict(
-            network, pair, task, by_header if network.aligns else starts["alignment"].affine, options.smoothness
-        )
-        starts["network"] = stages[0 if options.affine_only else -1]
-        if task.surroundings_weight < 1:  # arms and necks differ too much for its detail to mean anything there
-            starts["network"] = _smoothed(starts["network"], pair, SURROUNDINGS_FROM_MM, but=near_organs(pair.fixed))
+        starts["network"] = _network_start(network, pair, task, starts, options)
     if fast:
         return pair, *starts.popitem()
     if options.affine_only:
         matcher = Matcher(pair, task, task.alignment_spacings_mm[-1], task.alignment_anatomy_strength)
-        polished = {name: Mapping(polish(matcher, start.affine)) for name, start in starts.items()}
-        return pair, *matcher.choose(polished)
+        return pair, *matcher.choose({name: Mapping(polish(matcher, start.affine)) for name, start in starts.items()})
     if network:
         starts["network"] = _smoothed(starts["network"], pair, task.start_sigma_mm)
-    if not has_anatomy and task.dimension == 3:
-        task = TASKS["general"]  # a task's own supple schedule counts on organ outlines to keep it straight
-    levels = task.best if options.quality == "best" else task.standard
-    return pair, *refine(
-        pair, task, starts, levels, options.smoothness, lambda done: progress(0.35 + 0.6 * done, "Refining")
-    )
+    return pair, *refined(starts, task.best if options.quality == "best" else task.standard, 0.35, 0.9)
+
+
+def _network_start(network: CABN | PCNet, pair: ScanPair, task: Task, starts: Starts, options: Options) -> Mapping:
+    affine = pair.fixed.intensity.cube_to_cube(pair.moving.intensity) if network.aligns else starts["alignment"].affine
+    mapping = predict(network, pair, task, affine, options.smoothness)[0 if options.affine_only else -1]
+    if task.surroundings_weight < 1:  # arms and necks differ too much for its detail to mean anything there
+        return _smoothed(mapping, pair, SURROUNDINGS_FROM_MM, but=near_organs(pair.fixed))
+    return mapping
 
 
 def _smoothed(mapping: Mapping, pair: ScanPair, sigma_mm: float, but: Tensor | None = None) -> Mapping:

@@ -14,6 +14,7 @@ class Level:
     field_sigma_cells: float  # smoothing of their sum
     anatomy_strength: float = 0  # the pull of organ outlines, beside that of intensities
     voxels_per_cell: float = 2  # how much coarser the field is than the images
+    blind_mm: float = 0  # bright spots up to this size are hidden, so that a new nodule draws no tissue towards it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +31,9 @@ class Task:
     # Recognition
     width_range_mm: tuple[float, float] = (0, math.inf)  # of the body
     least_organ_sizes: tuple[float, ...] = ()  # as in `Scan.organ_sizes`; with less, an image does not fit the task
+    symmetric: bool = False  # the outlines of the image and of its mirror image are averaged
+    solid_mm: float = 0  # outlines count only near a body of organs at least this thick
+    least_confidence: float = 0  # nor if the segmenter's mean probability within its outlines is lower
 
     # Similarity
     window_sigma_voxels: float = 1.3
@@ -45,6 +49,11 @@ class Task:
     momentum: float = 0.6
     standard: tuple[Level, ...]
     best: tuple[Level, ...]
+    follow_up: tuple[Level, ...] = ()  # stiffer, in their place, if its first level shows one patient in both scans
+    body: tuple[Level, ...] = ()  # afterwards, for what lies outside the lungs
+
+    # The verdict: with less agreement than the first, check; than the second, failed
+    least_agreement: tuple[float, float]
 
 
 _CHEST_XRAY = Task(
@@ -53,13 +62,21 @@ _CHEST_XRAY = Task(
     finest_spacing_mm=0.75,
     nominal_side_mm=384,
     least_organ_sizes=(100,),
+    least_confidence=0.8,
     window_sigma_voxels=4,
     noise=0.03,
     favours_matches=True,
     surroundings_weight=0.15,
     network_spacing_mm=3,
-    standard=(Level(6, 10, 2, 0.7, 2), Level(3, 10, 3, 1.2, 0.5), Level(1.5, 4, 5, 1.5)),
-    best=(Level(6, 16, 2, 0.7, 2), Level(3, 20, 3, 1.2, 0.5), Level(1.5, 12, 5, 1.5), Level(0.75, 6, 9, 2)),
+    start_sigma_mm=6,
+    standard=(Level(6, 10, 2, 0.7, 2, blind_mm=24), Level(3, 10, 3, 1.2, 0.5, blind_mm=24), Level(1.5, 6, 4.5, 1.2)),
+    best=(
+        Level(6, 16, 2, 0.7, 2, blind_mm=24),
+        Level(3, 20, 3, 1.2, 0.5, blind_mm=24),
+        Level(1.5, 14, 4.5, 1.2),
+        Level(0.75, 6, 9, 2),
+    ),
+    least_agreement=(0.52, 0.3),
 )
 _LUNG_CT = Task(
     name="lung-ct",
@@ -73,6 +90,8 @@ _LUNG_CT = Task(
     start_sigma_mm=20,
     standard=(Level(6, 8, 1.2, 0.4), Level(4, 10, 2, 0.5), Level(2, 5, 2, 0.6)),
     best=(Level(6, 16, 1.2, 0.4), Level(4, 14, 2, 0.5), Level(2, 12, 2, 0.5), Level(1.5, 6, 2.5, 0.6)),
+    body=(Level(9, 8, 1, 0.4), Level(5, 6, 1.2, 0.4)),
+    least_agreement=(0.7, 0.4),
 )
 _ABDOMEN_CT_MR = Task(
     name="abdomen-ct-mr",
@@ -87,6 +106,7 @@ _ABDOMEN_CT_MR = Task(
     momentum=0.7,
     standard=(Level(8, 16, 2, 0.7, 50, 1.5), Level(5, 10, 2.5, 0.8, 30)),
     best=(Level(8, 24, 1.5, 0.6, 50, 1.5), Level(5, 20, 2, 0.7, 30), Level(3, 10, 2.5, 0.7, 20)),
+    least_agreement=(0.38, 0.25),
 )
 _BRAIN_MR = Task(
     name="brain-mr",
@@ -95,13 +115,18 @@ _BRAIN_MR = Task(
     ct_window_hu=(-20, 100),
     width_range_mm=(80, 280),
     least_organ_sizes=(200, 200, 2, 0, 5, 40),
+    symmetric=True,
+    solid_mm=10,
+    least_confidence=0.7,
     noise=0.05,
     surroundings_weight=0.05,
     alignment_spacings_mm=(8, 4),
     network_spacing_mm=1.6,
     momentum=0.8,
-    standard=(Level(4, 10, 1.5, 0.5, 10, 1), Level(2, 10, 1.2, 0.45, 5, 1), Level(1.25, 7, 1, 0.35, 3, 1.4)),
-    best=(Level(4, 16, 1.5, 0.5, 10, 1), Level(2, 14, 1.2, 0.45, 5, 1), Level(1, 14, 1.5, 0.45, 3, 1)),
+    standard=(Level(4, 8, 1.5, 0.5, 10, 1), Level(1.6, 10, 1.2, 0.45, 5, 1), Level(1.1, 3, 1, 0.35, 3, 1.5)),
+    best=(Level(4, 16, 1.5, 0.5, 10, 1), Level(1.6, 12, 1.2, 0.45, 5, 1), Level(1, 12, 1.3, 0.5, 3, 1)),
+    follow_up=(Level(4, 16, 1.5, 0.5), Level(2.5, 10, 2, 0.6), Level(1.5, 8, 3, 0.7)),
+    least_agreement=(0.55, 0.3),
 )
 _GENERAL = Task(
     name="general",
@@ -112,5 +137,6 @@ _GENERAL = Task(
     start_sigma_mm=12,
     standard=(Level(8, 12, 1.5, 0.6), Level(4, 12, 3, 1), Level(2.5, 6, 4, 1.2)),
     best=(Level(8, 24, 1.5, 0.6), Level(4, 20, 3, 1), Level(2.5, 12, 4, 1.2), Level(1.5, 6, 5, 1.2)),
+    least_agreement=(0.6, 0.35),
 )
 TASKS = {task.name: task for task in (_CHEST_XRAY, _LUNG_CT, _ABDOMEN_CT_MR, _BRAIN_MR, _GENERAL)}

@@ -49,4 +49,6 @@ def with_lungs(scan: Scan, task: Task) -> Scan:
     near = resize((4 * blur(lungs.values, 1)).clamp(max=1), intensity.shape)
     # 1 is soft tissue and all that lies away from the lungs; the root lets small vessels count beside large ones.
     density = (1 - near * (1 - intensity.values / soft_tissue).clamp_(0, 0.975)).sqrt_()
-    return replace(scan, intensity=intensity.with_values(density), anatomy=lungs, organ_sizes=sizes_of(lungs))
+    return replace(
+        scan, intensity=intensity.with_values(density), anatomy=lungs, organ_sizes=sizes_of(lungs), whole=scan
+    )

@@ -2,8 +2,10 @@
 
 from dataclasses import replace
 
+from torch import Tensor
+
 from cascadewarp.geometry.arrays import to_array
-from cascadewarp.geometry.filters import blur
+from cascadewarp.geometry.filters import blur, resize
 from cascadewarp.geometry.raster import Raster
 from cascadewarp.networks.segmenter import Segmenter
 from cascadewarp.scan import Scan
@@ -14,7 +16,18 @@ from cascadewarp.tasks import Task
 def with_organs(scan: Scan, segmenter: Segmenter, task: Task) -> Scan:
     image = scan.intensity.resized(scan.intensity.shape_at(task.network_spacing_mm, segmenter.size_multiple))
     organs = segmenter.outline(image.values)
+    if task.symmetric:
+        organs.lerp_(segmenter.outline(image.values.flip(-1)).flip(-1), 0.5)
+    if task.solid_mm:
+        organs *= _near_solid(image.with_values(organs.sum(1, keepdim=True)), task.solid_mm)
     return replace(scan, anatomy=image.with_values(organs), organ_sizes=sizes_of(image.with_values(organs)))
+
+
+def _near_solid(outline: Raster, radius_mm: float) -> Tensor:
+    """0 on scattered specks, which a segmenter leaves in parts of the body that it does not know."""
+    coarse = outline.no_finer_than(radius_mm / 2).values
+    core = (blur(coarse, 2) > 0.7).float()
+    return resize((blur(core, 2) > 0.01).float(), outline.shape)
 
 
 def sizes_of(organs: Raster) -> tuple[float, ...]:

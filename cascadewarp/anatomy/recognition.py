@@ -90,4 +90,9 @@ def _with_anatomy(scan: Scan, task: Task, weights: Weights, invert: bool | None)
 
 def _shows_anatomy(scan: Scan, task: Task) -> bool:
     sizes = scan.organ_sizes or (0,) * len(task.least_organ_sizes)
-    return all(size >= least for size, least in zip(sizes, task.least_organ_sizes))
+    if not all(size >= least for size, least in zip(sizes, task.least_organ_sizes)):
+        return False
+    if scan.anatomy is None:
+        return True
+    organs = scan.anatomy.values.flatten()
+    return bool(organs @ organs >= task.least_confidence * organs.sum())

@@ -42,6 +42,20 @@ def standardise_locally(values: Tensor, sigma_voxels: float, noise: float) -> Te
     return detail * (blur(detail.square(), sigma_voxels) + noise**2).rsqrt()
 
 
+def without_spots(values: Tensor, radius_voxels: int) -> Tensor:
+    """A grey opening: removes what is bright and narrower than the window, and leaves edges where they are."""
+    if not radius_voxels:
+        return values
+    for sign in (-1, 1):
+        values = sign * values
+        for axis in range(2, values.ndim):
+            index = torch.arange(-radius_voxels, values.shape[axis] + radius_voxels, device=values.device)
+            padded = values.index_select(axis, index.clamp(0, values.shape[axis] - 1))
+            values = padded.unfold(axis, 2 * radius_voxels + 1, 1).amax(-1)
+        values = sign * values
+    return values
+
+
 def _centres(size: int) -> Tensor:
     return (torch.arange(size, dtype=torch.float64) + 0.5) / size
 

@@ -87,7 +87,7 @@ class Raster:
         return other.with_values(sample(self.values.to(points.device), points, mode, outside))
 
     def box_around(self, region: Tensor, margin_mm: float = 0) -> list[slice]:
-        """The voxels of this raster that hold a non-empty boolean `region`, given on the same cube at any resolution."""
+        """The voxels of this raster that hold a non-empty boolean `region`, on the same cube at any resolution."""
         box = []
         for axis, (size, side_mm) in enumerate(zip(self.shape, self.extent_mm)):
             hits = np.flatnonzero(to_array(region[0, 0].movedim(axis, 0).flatten(1).any(1).byte()))

@@ -13,7 +13,7 @@ from cascadewarp.geometry.raster import Raster
 from cascadewarp.images.conversion import cube_to_lps_mm, to_image
 from cascadewarp.scan import ScanPair
 
-_MARGIN_CELLS = 2
+_MARGIN_CELLS = 3
 _MAX_CELLS = 4_000_000
 
 

@@ -1,6 +1,7 @@
 """CABN's B-spline U-Net-like block (Chang, Lu and Li, 2023, Fig. 4)."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -53,7 +54,7 @@ class BUB(nn.Module):
         )
         self.bottleneck = nn.ModuleList(ConditionalModule(widths[-1]) for _ in range(_CONDITIONAL_MODULES))
         rising = [width for level, width in enumerate(widths, 1) if side >> level <= CONTROL_CELLS][::-1]
-        steps = list(zip(rising, rising[1:]))
+        steps = list(pairwise(rising))
         self.enlarge = nn.ModuleList(nn.Sequential(doubling_convolution(2, a, b, 4), activation()) for a, b in steps)
         self.merge = nn.ModuleList(nn.Sequential(convolution(2, 2 * b, b), activation()) for _, b in steps)
         for layer in [*self.down.modules(), *self.merge.modules()]:

@@ -1,6 +1,7 @@
 """The parts of PCNet (Lv et al., 2022): its encoder, and the DFI and NFF modules of each decoding block."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -50,7 +51,7 @@ class Encoder(nn.Module):
         super().__init__()
         # A kernel of 4 keeps the halved grid centred on the full one.
         first = convolution(3, channels, widths[0], *((3, 1) if full_resolution else (4, 2)))
-        stages = (ResidualStage(a, b) for a, b in zip(widths, widths[1:]))
+        stages = (ResidualStage(a, b) for a, b in pairwise(widths))
         self.stages = nn.ModuleList([nn.Sequential(first, normalised(widths[0])), *stages])
 
     def forward(self, images: Tensor) -> list[Tensor]:

@@ -1,17 +1,19 @@
 """Running a registration network on a pair of scans."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from cascadewarp.geometry.fields import sample
 from cascadewarp.geometry.filters import resize
 from cascadewarp.geometry.mapping import Mapping
+from cascadewarp.networks.cabn import CABN
+from cascadewarp.networks.pcnet import PCNet
 from cascadewarp.scan import Scan, ScanPair
 from cascadewarp.similarity.overlap import encode_organs
 from cascadewarp.tasks import Task
 
 
-def predict(network: nn.Module, pair: ScanPair, task: Task, start: Tensor, smoothness: float) -> list[Mapping]:
+def predict(network: CABN | PCNet, pair: ScanPair, task: Task, start: Tensor, smoothness: float) -> list[Mapping]:
     """The mapping after each stage of `network`, which sees the moving scan through the affine `start`."""
     shape = pair.fixed.intensity.shape_at(task.network_spacing_mm, network.size_multiple)
     fixed = _channels(pair.fixed, shape)

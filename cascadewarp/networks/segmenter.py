@@ -1,6 +1,7 @@
 """A small U-Net that outlines anatomy, so that registration can match organs as well as intensities."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -21,7 +22,7 @@ class Segmenter(nn.Module):
         self.architecture = architecture
         n, widths = architecture.dimension, architecture.widths
         self.size_multiple = 2 ** (len(widths) - 1)
-        steps = list(zip(widths, widths[1:]))
+        steps = list(pairwise(widths))
         self.stem = _unit(n, 1, widths[0])
         self.down = nn.ModuleList(nn.Sequential(_unit(n, a, b, stride=2), _unit(n, b, b)) for a, b in steps)
         self.enlarge = nn.ModuleList(doubling_convolution(n, b, a, 2) for a, b in steps)

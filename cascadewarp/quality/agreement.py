@@ -11,7 +11,7 @@ _NOISE = 0.01
 
 
 def agreement(pair: ScanPair, mapping: Mapping, spacing_mm: float) -> float:
-    """Mean local correlation in the overlap, of intensities or, across contrasts, of MIND-SSC: 0 by chance, 1 at best."""
+    """Mean local correlation of intensities, or of MIND-SSC across contrasts: 0 by chance, 1 at best."""
     fixed = pair.fixed.intensity.resized(pair.fixed.intensity.shape_at(spacing_mm))
     points = mapping.points(fixed.shape)
     warped = sample(pair.moving.intensity.no_finer_than(spacing_mm).values, points)

@@ -31,6 +31,10 @@ def _tone_curve(source: np.ndarray, target: np.ndarray, sign: int) -> Callable[[
     """The curve, rising or falling by `sign`, that gives `source` the histogram of `target` within their overlap."""
     samples = np.stack([sign * sample_array(source), sample_array(target)])
     samples = samples[:, np.isfinite(samples).all(0)]
+    if samples.size:  # a frame or a collimator, at either end of the scale, belongs to one image only
+        samples = samples[
+            :, ((samples > samples.min(1, keepdims=True)) & (samples < samples.max(1, keepdims=True))).all(0)
+        ]
     if not samples.size:
         return lambda values: values
     old, new = np.quantile(samples, _QUANTILES, axis=1).T

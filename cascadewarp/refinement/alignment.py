@@ -1,6 +1,7 @@
 """The align stage: an affine start that owes nothing to a registration network."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 import torch
@@ -50,13 +51,15 @@ def polish(matcher: Matcher, affine: Tensor, rigid: bool = False) -> Tensor:
     # Structure alone cannot tell how long a limb is, so without organs or a shared contrast a spring resists stretch.
     spring = stretching * (0 if matcher.pair.same_contrast or matcher.pair.organ_features else _STRETCH_SPRING)
     damping, travelled = np.where(stretching, _STRETCH_DAMPING, 1e-3) + spring, np.zeros(len(basis))
+    gain, amounts = 2.0, np.zeros(len(basis))  # noise inflates the curvature, so plain steps often fall short
     for _ in range(_STEPS):
         systems = [_normal_equations(term, matcher.shape) for term in matcher.residuals(Mapping(affine))]
-        system = to_array(sum(systems[1:], systems[0])).astype(float)
+        system = to_array(reduce(torch.add, systems)).astype(float)
         hessian, slope = basis @ system[:, :-1] @ basis.T, basis @ system[:, -1]
         scale = hessian.diagonal().mean() + 1e-9
-        # Noise inflates the curvature estimate, so plain steps fall short by about half.
-        amounts = np.linalg.solve(hessian / scale + np.diag(damping), 2 * slope / scale - spring * travelled)
+        if slope @ amounts < 0:  # the last step overshot
+            gain /= 2
+        amounts = np.linalg.solve(hessian / scale + np.diag(damping), gain * slope / scale - spring * travelled)
         size_voxels = np.linalg.norm(amounts @ basis)
         amounts /= max(1, size_voxels / _LARGEST_STEP_VOXELS)
         travelled += amounts
@@ -82,7 +85,7 @@ def _normal_equations(term: Residuals, shape: Sequence[int]) -> Tensor:
     own_shape, device = term.weight.shape[2:], term.weight.device
     slopes = (term.slopes * (voxel_size(shape, device) / voxel_size(own_shape, device))[:, None])[0].flatten(2)
     weighted = slopes * term.weight.flatten()
-    structure = sum(a[:, None] * b for a, b in zip(weighted, slopes))
+    structure = reduce(torch.add, (a[:, None] * b for a, b in zip(weighted, slopes)))
     force = (weighted * term.lacking[0].flatten(1)[:, None]).sum(0)
     points = identity_points(own_shape, device)[0].flatten(1)
     points = torch.cat([points, torch.ones_like(points[:1])])
@@ -117,10 +120,7 @@ def _search_shift(pair: ScanPair, centred: Tensor, spacing_mm: float) -> Tensor:
 def _features(scan: Scan, organs: Raster | None, pair: ScanPair, spacing_mm: float) -> Raster:
     """Channels with a mean near 0, so that mere overlap earns nothing."""
     image = scan.intensity.resized(scan.intensity.shape_at(spacing_mm))
-    if pair.same_contrast:
-        features = standardise_locally(image.values, 3, noise=0.05)
-    else:
-        features = mind_ssc(image.values)
+    features = standardise_locally(image.values, 3, noise=0.05) if pair.same_contrast else mind_ssc(image.values)
     if organs:
         features = torch.cat([features, 2 * organs.resized(image.shape).values], 1)
     return image.with_values(features * scan.mask.resized(image.shape).values if scan.mask else features)

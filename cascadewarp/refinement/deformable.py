@@ -32,7 +32,7 @@ def refine(
     costs = [level.steps / level.spacing_mm**task.dimension for level in levels]
     total, done = sum(costs) + costs[0] * (len(starts) - 1), 0.0
     for level, cost in zip(levels, costs):
-        matcher = Matcher(pair, task, level.spacing_mm, level.anatomy_strength)
+        matcher = Matcher(pair, task, level.spacing_mm, level.anatomy_strength, level.blind_mm)
         for name, start in starts.items():
             for mapping in _descend(matcher, start, level, task.momentum, stiffening=3 ** (smoothness - 0.5)):
                 starts = starts | {name: mapping}

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from cascadewarp.geometry.fields import inside, sample, squared_norm
-from cascadewarp.geometry.filters import blur, gradient, resize
+from cascadewarp.geometry.filters import blur, gradient, resize, without_spots
 from cascadewarp.geometry.mapping import Mapping
 from cascadewarp.scan import Scan, ScanPair
 from cascadewarp.similarity.correlation import LocalNCC, weighted_mean
@@ -77,7 +77,7 @@ class Difference:
 
 
 class Structure(Difference):
-    """MIND-SSC, for two contrasts. An edge that only one image shows must not pull, so only its direction is matched."""
+    """MIND-SSC, for two contrasts. An edge that only one image shows must not pull, so magnitude is ignored."""
 
     def __init__(self, fixed: Tensor, moving: Tensor) -> None:
         super().__init__(mind_ssc(fixed), mind_ssc(moving), strength=1)
@@ -90,18 +90,21 @@ class Structure(Difference):
 
 
 class Matcher:
-    def __init__(self, pair: ScanPair, task: Task, spacing_mm: float, anatomy_strength: float) -> None:
+    def __init__(
+        self, pair: ScanPair, task: Task, spacing_mm: float, anatomy_strength: float, blind_mm: float = 0
+    ) -> None:
         self.pair, self.shape = pair, pair.fixed.intensity.shape_at(spacing_mm)
         fixed = pair.fixed.intensity.resized(self.shape).values
         self.terms: list[Correlation | Difference] = []
         if pair.same_contrast:
-            self.terms.append(Correlation(fixed, pair.moving.intensity.no_finer_than(spacing_mm).values, task))
+            moving, radius = pair.moving.intensity.no_finer_than(spacing_mm).values, round(blind_mm / 2 / spacing_mm)
+            self.terms.append(Correlation(without_spots(fixed, radius), without_spots(moving, radius), task))
         else:
             moving = pair.moving.intensity.resized(pair.moving.intensity.shape_at(spacing_mm)).values
             self.terms.append(Structure(fixed, moving))
         if anatomy_strength and pair.organ_features:
-            organs = (scan.no_finer_than(spacing_mm).values for scan in pair.organ_features)
-            self.terms.append(Difference(*organs, anatomy_strength))
+            fixed_organs, moving_organs = (organs.no_finer_than(spacing_mm).values for organs in pair.organ_features)
+            self.terms.append(Difference(fixed_organs, moving_organs, anatomy_strength))
         region = _region(pair.fixed, task)
         self.regions = [resize(region, term.shape) for term in self.terms]
 

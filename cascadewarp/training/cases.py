@@ -66,7 +66,7 @@ def load_cases(image_path: Path | None, labels_path: Path | None, task: Task) ->
     if task.lungs_only:
         scan = with_lungs(scan, task)
     intensity = scan.intensity.no_finer_than(spacing_mm)
-    overlay = labels_path and place_overlay(read_overlay(labels_path, image, "label map"), scan)
+    overlay = place_overlay(read_overlay(labels_path, image, "label map"), scan) if labels_path else None
     return [
         Case(intensity, overlay and _labels_on(overlay, intensity), np.linalg.inv(scan.working_to_lps_mm), scan.is_ct)
     ]

@@ -55,7 +55,7 @@ def _images(row: Row) -> set[Path]:
 
 
 def _load(rows: Sequence[Row], task: Task) -> Dataset:
-    data, load, seen = Dataset(), cache(partial(load_cases, task=task)), set()
+    data, load, seen = Dataset(), cache(partial(load_cases, task=task)), set[Case]()
     for row in rows:
         sides = [side for side in ("fixed", "moving") if side in row or f"{side}_labels" in row]
         cases = [load(row.get(side), row.get(f"{side}_labels")) for side in sides]

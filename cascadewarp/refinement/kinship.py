@@ -1,0 +1,27 @@
+"""What two aligned MR scans have in common, which decides how they are compared and how freely they may bend."""
+
+from cascadewarp.geometry.fields import inside, sample
+from cascadewarp.geometry.filters import blur
+from cascadewarp.geometry.mapping import Mapping
+from cascadewarp.scan import ScanPair
+from cascadewarp.similarity.correlation import LocalNCC, weighted_mean
+
+_TISSUE_ABOVE = 0.15
+
+
+def share_contrast(pair: ScanPair, aligned: Mapping) -> bool:
+    return _tissue_correlation(pair, aligned, 4) > 0.25  # two people's T1 heads reach 0.5; one's T1 and PD, 0.03
+
+
+def show_one_patient(pair: ScanPair, stiffly_fitted: Mapping) -> bool:
+    return _tissue_correlation(pair, stiffly_fitted, 2.5) > 0.8  # two people's folds never agree this well
+
+
+def _tissue_correlation(pair: ScanPair, mapping: Mapping, spacing_mm: float) -> float:
+    """Local NCC deep in tissue, because the step from air to tissue correlates in any two scans."""
+    fixed = pair.fixed.intensity.resized(pair.fixed.intensity.shape_at(spacing_mm))
+    points = mapping.points(fixed.shape)
+    warped = sample(pair.moving.intensity.no_finer_than(spacing_mm).values, points)
+    tissue = (fixed.values.minimum(warped) > _TISSUE_ABOVE) * inside(points)
+    depth = (blur(tissue, 1.5) > 0.97).float()
+    return float(weighted_mean(LocalNCC(fixed.values, 1.5, noise=0.01)(warped), depth))

@@ -1,0 +1,33 @@
+"""Fitting the chest wall after the lungs, without disturbing them: the two slide past each other."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from cascadewarp.geometry.filters import blur, resize
+from cascadewarp.geometry.mapping import Mapping
+from cascadewarp.refinement.deformable import refine
+from cascadewarp.scan import ScanPair
+from cascadewarp.tasks import Task
+
+_SEAM_MM = 4
+
+
+def extend_to_body(
+    pair: ScanPair, task: Task, mapping: Mapping, smoothness: float, on_step: Callable[[float], None]
+) -> tuple[ScanPair, Mapping]:
+    """For scans that were cropped to their organs, the whole scans and a mapping between those."""
+    fixed, moving, organs = pair.fixed.whole, pair.moving.whole, pair.fixed.anatomy
+    if not (fixed and moving and organs) or mapping.displacement is None or pair.fixed.mask or pair.moving.mask:
+        return pair, mapping
+    field = pair.fixed.intensity.with_values(mapping.displacement)
+    to_whole = field.cube_to_cube(fixed.intensity)
+    grid = fixed.intensity.resized(fixed.intensity.shape_at(field.voxel_mm))
+    displacement = field.sampled_on(grid, outside="border").values * to_whole[0].diagonal()[:-1].view(1, -1, 1, 1, 1)
+    affine = pair.moving.intensity.cube_to_cube(moving.intensity) @ mapping.affine @ to_whole.inverse()
+
+    free = (1 - 4 * blur(organs.sampled_on(grid).values, round(_SEAM_MM / grid.voxel_mm, 1))).clamp_(min=0)
+    start = resize(displacement, grid.shape_at(2 * task.body[0].spacing_mm), extrapolate=True)
+    bodies = ScanPair(replace(fixed, mask=grid.with_values(free)), moving)
+    _, fitted = refine(bodies, task, {"organs": Mapping(affine, start)}, task.body, smoothness, on_step)
+    change = fitted.displacement_on(grid.shape) - resize(start, grid.shape, extrapolate=True)
+    return ScanPair(fixed, moving), Mapping(affine, displacement.addcmul_(change, free))
