@@ -71,7 +71,11 @@ def register(
         None if mask is None else read_overlay(mask, image, f"{side} mask")
         for side, mask, image in [("fixed", fixed_mask, fixed_image), ("moving", moving_mask, moving_image)]
     ]
-    result = _register_images(fixed_image, moving_image, masks, options, progress)
+    try:
+        result = _register_images(fixed_image, moving_image, masks, options, progress)
+    except torch.cuda.OutOfMemoryError:
+        result = _register_images(fixed_image, moving_image, masks, replace(options, device="cpu"), progress)
+        result.report["warnings"].append("The GPU ran out of memory, so the CPU did the work.")
     sources = (fixed, moving, fixed_mask, moving_mask)
     progress(1, "Done")
     return replace(result, input_paths=tuple(Path(s).resolve() for s in sources if isinstance(s, str | os.PathLike)))

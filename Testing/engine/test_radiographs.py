@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 import SimpleITK as sitk
+import torch
 from measures import array, determinants, inner_points, known_warp, like, mean_distance, moved
 
 import cascadewarp
+from cascadewarp import pipeline
 from cascadewarp.examples import NODULE_CUBE
 
 PIXEL_MM = 0.8
@@ -140,3 +142,17 @@ def test_unrelated_and_identical_images_are_not_ok(films):
     noise = like(np.random.default_rng(0).random(array(films[0]).shape), films[0])
     assert cascadewarp.register(films[0], noise).report["verdict"] == "failed"
     assert cascadewarp.register(films[0], films[0]).report["verdict"] == "check"
+
+
+def test_out_of_gpu_memory_the_cpu_takes_over_and_says_so(films, monkeypatch):
+    recognise = pipeline.recognise
+
+    def only_on_request_for_the_cpu(fixed, moving, options, device):
+        if options.device != "cpu":
+            raise torch.cuda.OutOfMemoryError
+        return recognise(fixed, moving, options, device)
+
+    monkeypatch.setattr(pipeline, "recognise", only_on_request_for_the_cpu)
+    report = cascadewarp.register(*films, quality="fast").report
+    assert (report["device"], report["verdict"]) == ("cpu", "ok")
+    assert "ran out of memory" in report["warnings"][0]

@@ -7,6 +7,7 @@ from typing import Any
 
 from cascadewarp.errors import InputError
 from cascadewarp.networks.weights import NETWORKS
+from cascadewarp.similarity.overlap import MAX_ORGANS
 from cascadewarp.tasks import TASKS
 
 
@@ -84,8 +85,12 @@ class TrainingConfig:
     def __post_init__(self) -> None:
         if self.task not in TASKS or self.network not in NETWORKS:
             raise ValueError(f"task must be one of {', '.join(TASKS)}, and network one of {', '.join(NETWORKS)}")
+        if self.network != "segmenter" and (self.network == "cabn") != (TASKS[self.task].dimension == 2):
+            raise ValueError("cabn is for chest-xray, and pcnet for the other tasks")
         if not all(isinstance(n, int) and n > 0 for n in (self.steps, self.batch_size, self.checkpoint_steps)):
             raise ValueError("steps, batch_size and checkpoint_steps must be positive whole numbers")
+        if not 0 < len(self.classes) <= MAX_ORGANS:
+            raise ValueError(f"classes must list 1 to {MAX_ORGANS} organs")
         if self.architecture and not self.from_scratch:
             raise ValueError("an architecture needs from_scratch = true")
 
