@@ -20,7 +20,7 @@ from typing import IO, Any
 
 import cascadewarp
 from cascadewarp.messages import GREETING, Message, take_image, transform_arrays
-from cascadewarp.threads import wait_without_spinning
+from cascadewarp.runtime import tune_runtime
 
 OLDEST_TORCH = "2.2"
 _INPUTS = ("fixed", "moving", "fixed_mask", "moving_mask")
@@ -33,7 +33,7 @@ class _CancelledError(Exception):
 
 
 def main() -> None:
-    wait_without_spinning()
+    tune_runtime()
     incoming, outgoing = _take_standard_streams()
     outgoing.write(b"\n%s%d\n" % (GREETING, os.getpid()))
     requests: queue.SimpleQueue[Message] = queue.SimpleQueue()

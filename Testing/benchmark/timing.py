@@ -13,8 +13,8 @@ import SimpleITK as sitk
 
 import cascadewarp
 from cascadewarp.images.reading import read_image
+from cascadewarp.runtime import tune_runtime
 from cascadewarp.tables import PAIR_COLUMNS, read_file_table
-from cascadewarp.threads import wait_without_spinning
 from Testing.benchmark.peers import PEERS, Conversion
 
 VARIANTS = {"fast": "fast", "standard": "standard", "best": "best", "refinement-alone": "standard"}  # and the quality
@@ -86,6 +86,6 @@ def _gpu_use() -> dict[str, Any]:
 if __name__ == "__main__":
     method, task, table, count, folder = sys.argv[1:]
     if method in VARIANTS:
-        wait_without_spinning()  # as in the command and in Slicer
+        tune_runtime()  # as in the command and in Slicer
     with TemporaryDirectory() as scratch:
         time_method(method, task, read_file_table(Path(table))[: int(count)], Path(folder), Path(scratch))

@@ -52,16 +52,16 @@ def test_a_file_cut_short_for_lack_of_room_is_not_passed_off_as_written(film_fil
     assert files_under(tmp_path) == before
 
 
-def test_the_command_uses_no_network_and_its_threads_do_not_spin(film_files, tmp_path):
+def test_the_command_uses_no_network_and_its_threads_spin_only_briefly(film_files, tmp_path):
     prelude = """
 import os, sys
-os.environ.pop("OMP_WAIT_POLICY", None)
+os.environ.pop("GOMP_SPINCOUNT", None)
 def watch(event, arguments):
     if event.startswith("socket.") or event == "import" and arguments[0] == "torch._C":
-        print(event, os.environ.get("OMP_WAIT_POLICY"))
+        print(event, os.environ.get("GOMP_SPINCOUNT"))
 sys.addaudithook(watch)"""
     *events, verdict = command(prelude, "register", *film_files, "-o", tmp_path / "out").stdout.splitlines()
-    assert (set(events), verdict[:3]) == ({"import PASSIVE"}, "ok:")
+    assert (set(events), verdict[:3]) == ({"import 10000"}, "ok:")
 
 
 def test_a_headers_data_file_overwrites_no_stranger(tmp_path):

@@ -16,7 +16,7 @@ from cascadewarp.cli import saved
 from cascadewarp.cli.console import FAILED, REFUSED, one_sentence_errors, progress_bar, warn
 from cascadewarp.folders import check_result_folder
 from cascadewarp.options import DeviceName, Options, Polarity, Quality, TaskName
-from cascadewarp.threads import wait_without_spinning
+from cascadewarp.runtime import tune_runtime
 
 if TYPE_CHECKING:
     from cascadewarp.result import Result
@@ -191,7 +191,7 @@ def _conclude(result: "Result", output: Path) -> None:
 
 
 def main() -> None:
-    wait_without_spinning()
+    tune_runtime()
     for name in ("SIGTERM", "SIGHUP", "SIGBREAK"):  # like Ctrl-C, so that unfinished files are removed
         if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL:  # not under nohup
             signal.signal(number, signal.default_int_handler)

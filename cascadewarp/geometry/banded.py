@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 _BLOCK_ROWS = 16
+_FEW_PRODUCTS = 4
 _BLOCKS_FROM_PRODUCTS = 12_000_000  # below this, one call on the whole matrix is faster than several
 
 
@@ -41,13 +42,17 @@ class AxisFilter:
 
 def filter_axes(values: Tensor, filters: Sequence[AxisFilter | None]) -> Tensor:
     """One filter per spatial axis; None leaves an axis as it is."""
-    for axis, axis_filter in enumerate(filters, 2):
-        if axis_filter:
-            values = axis_filter(values, axis)
+    steps = [(axis, axis_filter) for axis, axis_filter in enumerate(filters, 2) if axis_filter]
+    grows = math.prod(len(axis_filter.matrix) / values.shape[axis] for axis, axis_filter in steps) > 1
+    for axis, axis_filter in steps[::-1] if grows else steps:  # the first axis is the cheapest, so it gets the most
+        values = axis_filter(values, axis)
     return values
 
 
 def _multiply(matrix: Tensor, lines: Tensor, out: Tensor | None = None) -> Tensor:
     if lines.shape[2] == 1:
         return torch.mm(lines[:, :, 0], matrix.T, out=None if out is None else out[:, :, 0])
-    return torch.bmm(matrix.expand(len(lines), -1, -1), lines, out=out)
+    matrices = matrix.expand(len(lines), -1, -1)
+    if out is None or len(lines) <= _FEW_PRODUCTS:
+        return torch.bmm(matrices, lines, out=out)
+    return out.copy_(torch.bmm(matrices, lines))  # into a strided result, torch would wake its threads for each one
