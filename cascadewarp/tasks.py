@@ -139,4 +139,16 @@ _GENERAL = Task(
     best=(Level(8, 24, 1.5, 0.6), Level(4, 20, 3, 1), Level(2.5, 12, 4, 1.2), Level(1.5, 6, 5, 1.2)),
     least_agreement=(0.6, 0.35),
 )
+# What `general` means for two pictures that are not chest films. It has no networks.
+GENERAL_2D = Task(
+    name="general",
+    dimension=2,
+    finest_spacing_mm=0.75,
+    nominal_side_mm=384,
+    window_sigma_voxels=3,
+    network_spacing_mm=3,
+    standard=(Level(6, 16, 2, 0.7), Level(3, 16, 3, 1), Level(1.5, 8, 4.5, 1.2)),
+    best=(Level(6, 24, 2, 0.7), Level(3, 24, 3, 1), Level(1.5, 16, 4.5, 1.2), Level(0.75, 6, 9, 2)),
+    least_agreement=(0.6, 0.35),
+)
 TASKS = {task.name: task for task in (_CHEST_XRAY, _LUNG_CT, _ABDOMEN_CT_MR, _BRAIN_MR, _GENERAL)}

@@ -5,6 +5,7 @@ from measures import array, determinants, inner_points, known_warp, like, mean_d
 from nilearn import datasets
 
 import cascadewarp
+from cascadewarp.networks.weights import Weights, build_network, save_weights
 
 
 @pytest.fixture(scope="module")
@@ -117,3 +118,22 @@ def test_a_dicom_series_reads_and_two_are_named(chests, tmp_path):
     write_series(chests[1][:, :, :5], "1.2.4", "Scout")
     with pytest.raises(cascadewarp.InputError, match=r"several series.*Thorax.*Scout"):
         cascadewarp.register(chests[0], tmp_path)
+
+
+def test_own_weights_without_a_segmenter_are_really_used(brain, tmp_path):
+    network = build_network("pcnet", {"widths": [8, 8, 8], "full_resolution": False})
+    network.blocks[-1].head[-1].bias.data[0] = 2  # two cells of 3.2 mm along x
+    save_weights(Weights("brain-mr", {"pcnet": network}), tmp_path / "own.npz")
+    result, points = (
+        cascadewarp.register(brain, brain, weights=tmp_path / "own.npz", quality="fast"),
+        inner_points(brain),
+    )
+    assert np.mean(moved(result.transform, points) - points, 0) == pytest.approx([6.4, 0, 0], abs=0.5)
+
+
+def test_general_takes_pictures_that_are_not_chests(brain):
+    picture = brain[:, :, 45]
+    truth = known_warp(picture, 6)
+    result = cascadewarp.register(sitk.Resample(picture, truth), picture, task="general")
+    assert (result.report["task"], result.report["verdict"]) == ("general", "ok")
+    assert error_mm(result, truth, inner_points(picture, 0.4)) < 1

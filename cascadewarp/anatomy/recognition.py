@@ -1,6 +1,6 @@
 """Choosing the task from the images, and preparing them for it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import SimpleITK as sitk
 import torch
@@ -13,7 +13,7 @@ from cascadewarp.images.preparation import prepare
 from cascadewarp.networks.weights import Weights, load_weights, shipped_weights
 from cascadewarp.options import Options
 from cascadewarp.scan import Scan, ScanPair
-from cascadewarp.tasks import TASKS, Task
+from cascadewarp.tasks import GENERAL_2D, TASKS, Task
 
 # By how many of two volumes are CT. The first task whose anatomy is found wins.
 _CANDIDATES = (
@@ -49,12 +49,12 @@ def _candidates(dimension: int, ct_count: int, options: Options, device: torch.d
     if options.task != "auto":
         names = (options.task,)
     elif options.weights and dimension == 3:
-        names = (
-            tuple(name for name in [load_weights(options.weights, None, device).task] if TASKS[name].dimension == 3)
-            or names
-        )
+        names = (load_weights(options.weights, None, device).task,)
+    if (options.task, dimension, options.weights) == ("general", 2, None):
+        return [GENERAL_2D]
     if TASKS[names[0]].dimension != dimension:
-        raise InputError(f"The task {names[0]} is not for {dimension}D images; choose the task auto.")
+        remedy = "pick other weights" if options.task == "auto" else "choose the task auto"
+        raise InputError(f"The task {names[0]} is not for {dimension}D images; {remedy}.")
     return [TASKS[name] for name in names]
 
 
@@ -67,13 +67,19 @@ def _examine(
     narrowest_mm, widest_mm = task.width_range_mm
     if guessing and not all(narrowest_mm < scan.intensity.extent_mm[-1] < widest_mm for scan in plain.values()):
         return None
-    weights = load_weights(options.weights or shipped_weights(task.name), task, device)
+    weights = Weights(task.name, {})
+    if task is not GENERAL_2D:
+        weights = load_weights(options.weights or shipped_weights(task.name), task, device)
+    if not (task.lungs_only or "segmenter" in weights.networks):
+        task = replace(task, least_organ_sizes=(), surroundings_weight=1)
+    elif options.weights and task.dimension == 3:  # the user's segmenter may number its organs otherwise
+        task = replace(task, least_organ_sizes=(1,), least_confidence=0)
     scans = {side: _with_anatomy(scan, task, weights, options.inverts(side)) for side, scan in plain.items()}
     unfit = tuple(side for side, scan in scans.items() if not _shows_anatomy(scan, task))
     if unfit and task.dimension == 3:
         scans = plain
     a, b = scans.values()
-    same_contrast = True if task.dimension == 2 else None if not (a.is_ct or b.is_ct) else a.is_ct == b.is_ct
+    same_contrast = True if task.name == "chest-xray" else None if not (a.is_ct or b.is_ct) else a.is_ct == b.is_ct
     return Recognised(task, weights, ScanPair(a, b, same_contrast), unfit)
 
 

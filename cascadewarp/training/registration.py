@@ -80,8 +80,9 @@ class RegistrationObjective:
         images = torch.cat([view.image for view in views])
         classes = torch.cat([torch.zeros_like(v.image) if v.classes is None else v.classes for v in views])
         organs = one_hot(classes, len(self.config.classes) + 1)[:, 1:]
-        found = self.segmenter.outline(images) if self.segmenter else organs
-        return torch.cat([images, encode_organs(found)], 1), organs
+        if self.segmenter:
+            return torch.cat([images, encode_organs(self.segmenter.outline(images))], 1), organs
+        return torch.cat([images, organs], 1) if TASKS[self.config.task].lungs_only else images, organs
 
     def _windowed(self, view: View) -> Tensor:
         if not (view.is_ct and self.config.loss.window_hu):

@@ -65,6 +65,8 @@ def _starting_weights(config: TrainingConfig, task: Task, device: torch.device) 
             networks[config.network] = build_network(config.network, architecture).to(device)
         except (TypeError, ValueError) as error:
             raise InputError(f"The config's architecture cannot be built ({error}); see docs/training.md.") from error
+    if config.network == "cabn" and "segmenter" not in networks:
+        raise InputError('CABN needs a lung segmenter; set start_from to "shipped", or to weights that have one.')
     if "segmenter" in networks and networks["segmenter"].architecture.classes != len(config.classes) + 1:
         organs = networks["segmenter"].architecture.classes - 1
         raise InputError(f"The segmenter outlines {organs} organs; list as many under classes in the config.")
