@@ -5,11 +5,16 @@ from functools import cached_property
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from cascadewarp.geometry.arrays import to_tensor
+from cascadewarp.geometry.fields import inside, sample
+from cascadewarp.geometry.filters import blur
+from cascadewarp.geometry.mapping import Mapping
 from cascadewarp.geometry.raster import Raster
 from cascadewarp.similarity.overlap import encode_organs
 
+SURROUNDINGS_FROM_MM = 15
 _SMALL_ORGAN_ML = 20
 
 
@@ -29,6 +34,14 @@ class Scan:
     @property
     def cube_to_lps_mm(self) -> np.ndarray:
         return self.working_to_lps_mm @ self.intensity.cube_to_lps_mm
+
+    @cached_property
+    def near_organs(self) -> Tensor:
+        """1 in and just round the organs, falling to 0 away from them."""
+        assert self.anatomy is not None
+        organs = self.anatomy.with_values(self.anatomy.values.sum(1, keepdim=True))
+        organs = organs.no_finer_than(SURROUNDINGS_FROM_MM / 3)
+        return (3 * blur(organs.values, round(SURROUNDINGS_FROM_MM / organs.voxel_mm, 1))).clamp(max=1)
 
     def to(self, device: torch.device) -> "Scan":
         return replace(self, intensity=self.intensity.with_values(self.intensity.values.to(device)))
@@ -51,3 +64,9 @@ class ScanPair:
         return fixed.with_values(encode_organs(fixed.values, gains)), moving.with_values(
             encode_organs(moving.values, gains)
         )
+
+    def overlaid(self, mapping: Mapping, spacing_mm: float) -> tuple[Raster, Tensor, Tensor]:
+        """The fixed intensities at `spacing_mm`, the moving ones warped onto them, and 1 where the two overlap."""
+        fixed = self.fixed.intensity.at_spacing(spacing_mm)
+        points = mapping.points(fixed.shape)
+        return fixed, sample(self.moving.intensity.no_finer_than(spacing_mm).values, points), inside(points)

@@ -15,8 +15,8 @@ from cascadewarp.options import Options
 from cascadewarp.refinement.alignment import align, polish
 from cascadewarp.refinement.deformable import refine
 from cascadewarp.refinement.kinship import share_contrast, show_one_patient
-from cascadewarp.refinement.matching import SURROUNDINGS_FROM_MM, Matcher, near_organs
-from cascadewarp.scan import ScanPair
+from cascadewarp.refinement.matching import Matcher
+from cascadewarp.scan import SURROUNDINGS_FROM_MM, ScanPair
 from cascadewarp.tasks import TASKS, Level, Task
 
 Progress = Callable[[float, str], None]
@@ -65,7 +65,7 @@ def _network_start(network: CABN | PCNet, pair: ScanPair, task: Task, starts: St
     affine = pair.fixed.intensity.cube_to_cube(pair.moving.intensity) if network.aligns else starts["alignment"].affine
     mapping = predict(network, pair, task, affine, options.smoothness)[0 if options.affine_only else -1]
     if task.surroundings_weight < 1:  # arms and necks differ too much for its detail to mean anything there
-        return _smoothed(mapping, pair, SURROUNDINGS_FROM_MM, but=near_organs(pair.fixed))
+        return _smoothed(mapping, pair, SURROUNDINGS_FROM_MM, but=pair.fixed.near_organs)
     return mapping
 
 

@@ -13,7 +13,7 @@ from cascadewarp.geometry.raster import Raster
 from cascadewarp.scan import Scan
 from cascadewarp.tasks import Task
 
-_LUNG_BELOW_HU = -400
+LUNG_BELOW_HU = -400
 _SOFT_TISSUE_HU = 30
 _SPACING_MM = 4
 _MARGIN_MM = 16
@@ -22,7 +22,7 @@ _SMALLEST_LUNG_ML = 150
 
 def find_lungs(volume: Raster, air_below: float) -> Raster | None:
     """1 in the large bodies of air that tissue surrounds, with their vessels; None if there are none."""
-    coarse = volume.resized(volume.shape_at(_SPACING_MM))
+    coarse = volume.at_spacing(_SPACING_MM)
     air = to_array(coarse.values)[0, 0] < air_below
     # Room air reaches a corner of its axial slice; a lung does not, even where the field of view cuts it.
     in_slice = np.zeros((3, 3, 3), bool)
@@ -40,12 +40,12 @@ def find_lungs(volume: Raster, air_below: float) -> Raster | None:
 
 def with_lungs(scan: Scan, task: Task) -> Scan:
     """Cropped to the lungs, with only them to steer: ribs slide past the lung, so they must not pull on it."""
-    air, soft_tissue = np.interp([_LUNG_BELOW_HU, _SOFT_TISSUE_HU], task.ct_window_hu, [0, 1]).tolist()
+    air, soft_tissue = np.interp([LUNG_BELOW_HU, _SOFT_TISSUE_HU], task.ct_window_hu, [0, 1]).tolist()
     lungs = find_lungs(scan.intensity, air) if scan.is_ct else None
     if lungs is None:
         return scan
     intensity = scan.intensity.cropped(scan.intensity.box_around(lungs.values > 0, _MARGIN_MM))
-    lungs = lungs.sampled_on(intensity.resized(intensity.shape_at(_SPACING_MM)))
+    lungs = lungs.sampled_on(intensity.at_spacing(_SPACING_MM))
     near = resize((4 * blur(lungs.values, 1)).clamp(max=1), intensity.shape)
     # 1 is soft tissue and all that lies away from the lungs; the root lets small vessels count beside large ones.
     density = (1 - near * (1 - intensity.values / soft_tissue).clamp_(0, 0.975)).sqrt_()

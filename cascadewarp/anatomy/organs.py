@@ -14,7 +14,7 @@ from cascadewarp.tasks import Task
 
 
 def with_organs(scan: Scan, segmenter: Segmenter, task: Task) -> Scan:
-    image = scan.intensity.resized(scan.intensity.shape_at(task.network_spacing_mm, segmenter.size_multiple))
+    image = scan.intensity.at_spacing(task.network_spacing_mm, segmenter.size_multiple)
     organs = segmenter.outline(image.values)
     if task.symmetric:
         organs.lerp_(segmenter.outline(image.values.flip(-1)).flip(-1), 0.5)

@@ -44,6 +44,9 @@ class Raster:
     def resized(self, shape: Sequence[int]) -> "Raster":
         return self.with_values(resize(self.values, shape))
 
+    def at_spacing(self, spacing_mm: float, multiple: int = 1) -> "Raster":
+        return self.resized(self.shape_at(spacing_mm, multiple))
+
     def no_finer_than(self, spacing_mm: float) -> "Raster":
         return self.resized([min(sizes) for sizes in zip(self.shape, self.shape_at(spacing_mm))])
 

@@ -35,7 +35,7 @@ def prepare(image: sitk.Image, task: Task, role: str) -> Scan:
         raster = _without_marked_frame(_without_flat_border(raster)).upright()
         frame = np.diag([task.nominal_side_mm / 2] * raster.dimension + [1])
         working = Raster(raster.values, frame)
-        working = working.resized(working.shape_at(task.finest_spacing_mm))
+        working = working.at_spacing(task.finest_spacing_mm)
     else:
         raster = working = raster.resized(_bounded_shape(raster, task.finest_spacing_mm)).upright()
     low, high = window_hu or _intensity_range(working.values)
@@ -115,7 +115,7 @@ def _frame_width(lines: np.ndarray, noise: float) -> int:
 
 
 def _without_empty_space(volume: Raster) -> Raster:
-    tissue = volume.resized(volume.shape_at(4)).values > 0.12
+    tissue = volume.at_spacing(4).values > 0.12
     return volume.cropped(volume.box_around(tissue, margin_mm=6)) if tissue.any() else volume
 
 

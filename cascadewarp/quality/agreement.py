@@ -1,6 +1,6 @@
 """How well two registered scans agree, on a scale that is the same for every pair of a task."""
 
-from cascadewarp.geometry.fields import inside, sample, squared_norm
+from cascadewarp.geometry.fields import squared_norm
 from cascadewarp.geometry.filters import blur
 from cascadewarp.geometry.mapping import Mapping
 from cascadewarp.scan import ScanPair
@@ -12,11 +12,9 @@ _NOISE = 0.01
 
 def agreement(pair: ScanPair, mapping: Mapping, spacing_mm: float) -> float:
     """Mean local correlation of intensities, or of MIND-SSC across contrasts: 0 by chance, 1 at best."""
-    fixed = pair.fixed.intensity.resized(pair.fixed.intensity.shape_at(spacing_mm))
-    points = mapping.points(fixed.shape)
-    warped = sample(pair.moving.intensity.no_finer_than(spacing_mm).values, points)
+    fixed, warped, overlap = pair.overlaid(mapping, spacing_mm)
     ncc = LocalNCC(fixed.values, 1.5, _NOISE)
-    weight = inside(points) * (1 - _NOISE**2 / ncc.fixed_variance)  # what is flat in the fixed scan says nothing
+    weight = overlap * (1 - _NOISE**2 / ncc.fixed_variance)  # what is flat in the fixed scan says nothing
     if pair.fixed.mask:
         weight *= pair.fixed.mask.resized(fixed.shape).values
     if pair.same_contrast:

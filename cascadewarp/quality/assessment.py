@@ -12,7 +12,6 @@ from cascadewarp.geometry.jacobian import jacobian_determinant
 from cascadewarp.geometry.mapping import Mapping
 from cascadewarp.options import Options
 from cascadewarp.quality.agreement import agreement
-from cascadewarp.refinement.matching import near_organs
 
 _GRADES = ("ok", "check", "failed")
 _LEAST_OVERLAP = (0.4, 0.1)  # for ok, and for check
@@ -38,7 +37,7 @@ def assess(found: Recognised, mapping: Mapping, options: Options) -> Assessment:
     overlap = min(1.0, float(seen.mean()) * max(1.0, cube_ratio))
     ratios = to_array(jacobian_determinant(mapping.displacement_on(shape)))
     mean_ratio = float(ratios[seen].mean()) if seen.any() else 1.0
-    judged = seen & (to_array(resize(near_organs(pair.fixed), shape)) > 0.9) if pair.fixed.anatomy else seen
+    judged = seen & (to_array(resize(pair.fixed.near_organs, shape)) > 0.9) if pair.fixed.anatomy else seen
     low, high = np.percentile(ratios[judged], [1, 99]) / mean_ratio if judged.any() else (1, 1)
     correlation = agreement(pair, mapping, spacing_mm)
     attainable = _AFFINE_SHARE if options.affine_only else _UNREFINED_SHARE if options.quality == "fast" else 1

@@ -7,7 +7,7 @@ import numpy as np
 import SimpleITK as sitk
 from scipy import ndimage
 
-from cascadewarp.anatomy.lungs import find_lungs
+from cascadewarp.anatomy.lungs import LUNG_BELOW_HU, find_lungs
 from cascadewarp.deformation import Deformation, Side, values_at, voxel_centres_mm, within
 from cascadewarp.errors import InputError
 from cascadewarp.geometry.arrays import to_array, to_tensor
@@ -16,7 +16,6 @@ from cascadewarp.images.intensity import AIR_HU, is_ct
 from cascadewarp.quality.metrics import MAX_SAMPLES, lattice
 from cascadewarp.segments import Labels, Segment, read_segments
 
-_LUNG_BELOW_HU = -400
 _LUNG_SEARCH_VOXELS = 4_000_000
 _MOST_EROSIONS = 6
 _SAME_WITHIN_PERCENT = 0.5
@@ -52,7 +51,7 @@ def lung_segments(image: sitk.Image) -> list[Segment]:
     if not is_ct(image):
         return []
     volume = to_raster(lattice(image, _LUNG_SEARCH_VOXELS)).upright()
-    lungs = find_lungs(volume.with_values(volume.values.nan_to_num(AIR_HU).clamp(min=AIR_HU)), _LUNG_BELOW_HU)
+    lungs = find_lungs(volume.with_values(volume.values.nan_to_num(AIR_HU).clamp(min=AIR_HU)), LUNG_BELOW_HU)
     if lungs is None:
         return []
     core = mask = to_array(lungs.values)[0, 0] > 0.5

@@ -96,7 +96,7 @@ def _normal_equations(term: Residuals, shape: Sequence[int]) -> Tensor:
 
 def _search_shift(pair: ScanPair, centred: Tensor, spacing_mm: float) -> Tensor:
     """`centred`, moved by the shift at which coarse features correlate most, found for all shifts at once by FFT."""
-    fixed = pair.fixed.intensity.resized(pair.fixed.intensity.shape_at(spacing_mm))
+    fixed = pair.fixed.intensity.at_spacing(spacing_mm)
     margins = [(size + 1) // 2 for size in pair.moving.intensity.shape_at(spacing_mm)]
     canvas = fixed.cropped([slice(-margin, size + margin) for size, margin in zip(fixed.shape, margins)])
     fixed_organs, moving_organs = pair.organ_features or (None, None)
@@ -119,7 +119,7 @@ def _search_shift(pair: ScanPair, centred: Tensor, spacing_mm: float) -> Tensor:
 
 def _features(scan: Scan, organs: Raster | None, pair: ScanPair, spacing_mm: float) -> Raster:
     """Channels with a mean near 0, so that mere overlap earns nothing."""
-    image = scan.intensity.resized(scan.intensity.shape_at(spacing_mm))
+    image = scan.intensity.at_spacing(spacing_mm)
     features = standardise_locally(image.values, 3, noise=0.05) if pair.same_contrast else mind_ssc(image.values)
     if organs:
         features = torch.cat([features, 2 * organs.resized(image.shape).values], 1)

@@ -1,6 +1,5 @@
 """What two aligned MR scans have in common, which decides how they are compared and how freely they may bend."""
 
-from cascadewarp.geometry.fields import inside, sample
 from cascadewarp.geometry.filters import blur
 from cascadewarp.geometry.mapping import Mapping
 from cascadewarp.scan import ScanPair
@@ -19,9 +18,7 @@ def show_one_patient(pair: ScanPair, stiffly_fitted: Mapping) -> bool:
 
 def _tissue_correlation(pair: ScanPair, mapping: Mapping, spacing_mm: float) -> float:
     """Local NCC deep in tissue, because the step from air to tissue correlates in any two scans."""
-    fixed = pair.fixed.intensity.resized(pair.fixed.intensity.shape_at(spacing_mm))
-    points = mapping.points(fixed.shape)
-    warped = sample(pair.moving.intensity.no_finer_than(spacing_mm).values, points)
-    tissue = (fixed.values.minimum(warped) > _TISSUE_ABOVE) * inside(points)
+    fixed, warped, overlap = pair.overlaid(mapping, spacing_mm)
+    tissue = (fixed.values.minimum(warped) > _TISSUE_ABOVE) * overlap
     depth = (blur(tissue, 1.5) > 0.97).float()
     return float(weighted_mean(LocalNCC(fixed.values, 1.5, noise=0.01)(warped), depth))

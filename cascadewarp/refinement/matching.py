@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from cascadewarp.geometry.fields import inside, sample, squared_norm
-from cascadewarp.geometry.filters import blur, gradient, resize, without_spots
+from cascadewarp.geometry.filters import gradient, resize, without_spots
 from cascadewarp.geometry.mapping import Mapping
 from cascadewarp.scan import Scan, ScanPair
 from cascadewarp.similarity.correlation import LocalNCC, weighted_mean
@@ -16,7 +16,6 @@ from cascadewarp.tasks import Task
 
 _LEAST_UNEXPLAINED = 0.1
 _NETWORK_LEAD = 1.04
-SURROUNDINGS_FROM_MM = 15
 
 
 @dataclass(frozen=True)
@@ -100,7 +99,7 @@ class Matcher:
             moving, radius = pair.moving.intensity.no_finer_than(spacing_mm).values, round(blind_mm / 2 / spacing_mm)
             self.terms.append(Correlation(without_spots(fixed, radius), without_spots(moving, radius), task))
         else:
-            moving = pair.moving.intensity.resized(pair.moving.intensity.shape_at(spacing_mm)).values
+            moving = pair.moving.intensity.at_spacing(spacing_mm).values
             self.terms.append(Structure(fixed, moving))
         if anatomy_strength and pair.organ_features:
             fixed_organs, moving_organs = (organs.no_finer_than(spacing_mm).values for organs in pair.organ_features)
@@ -135,17 +134,10 @@ class Matcher:
             yield term, sample(term.moving, mapping.points(term.shape)), resize(counted, term.shape).mul_(region)
 
 
-def near_organs(scan: Scan) -> Tensor:
-    """1 in and just round the organs, falling to 0 away from them."""
-    assert scan.anatomy is not None
-    organs = scan.anatomy.with_values(scan.anatomy.values.sum(1, keepdim=True)).no_finer_than(SURROUNDINGS_FROM_MM / 3)
-    return (3 * blur(organs.values, round(SURROUNDINGS_FROM_MM / organs.voxel_mm, 1))).clamp(max=1)
-
-
 def _region(scan: Scan, task: Task) -> Tensor:
     """How much each part of the fixed scan counts, at any resolution."""
     if scan.mask:
         return scan.mask.values
     if scan.anatomy and task.surroundings_weight < 1:
-        return near_organs(scan).clamp(min=task.surroundings_weight)
+        return scan.near_organs.clamp(min=task.surroundings_weight)
     return scan.intensity.values.new_ones(1, 1, *[1] * scan.intensity.dimension)

@@ -21,7 +21,7 @@ def extend_to_body(
         return pair, mapping
     field = pair.fixed.intensity.with_values(mapping.displacement)
     to_whole = field.cube_to_cube(fixed.intensity)
-    grid = fixed.intensity.resized(fixed.intensity.shape_at(field.voxel_mm))
+    grid = fixed.intensity.at_spacing(field.voxel_mm)
     displacement = field.sampled_on(grid, outside="border").values * to_whole[0].diagonal()[:-1].view(1, -1, 1, 1, 1)
     affine = pair.moving.intensity.cube_to_cube(moving.intensity) @ mapping.affine @ to_whole.inverse()
 

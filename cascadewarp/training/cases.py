@@ -57,7 +57,7 @@ def load_cases(image_path: Path | None, labels_path: Path | None, task: Task) ->
         if labels.dimension != 3 or not labels.values.any():
             raise InputError(f"Only an abdominal label map can stand without an image; add one for {labels_path}.")
         labels = labels.cropped(labels.box_around(labels.values > 0, margin_mm=35))
-        organs = _labels_on(labels, labels.resized(labels.shape_at(spacing_mm)))
+        organs = _labels_on(labels, labels.at_spacing(spacing_mm))
         return [Case(None, add_body(organs)) for _ in range(_BODIES_PER_LABEL_MAP)]
     image = read_image(image_path, "training image")
     if image.GetDimension() != task.dimension:
