@@ -7,9 +7,9 @@ import numpy as np
 import slicer
 
 from cascadewarp import InputError
-from cascadewarp.folders import new_file
-from cascadewarp.messages import Message
+from cascadewarp.files.folders import new_file
 from cascadewarp.quality import sheets
+from cascadewarp.worker.messages import Message
 from CascadeWarpLib import frames, images, labels, results, transforms
 from CascadeWarpLib.client import Worker
 from CascadeWarpLib.i18n import tr as _

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO
 
 import cascadewarp
-from cascadewarp.messages import GREETING, Message
+from cascadewarp.worker.messages import GREETING, Message
 from CascadeWarpLib.i18n import tr as _
 
 _CANCEL_GRACE_SECONDS = 0.6

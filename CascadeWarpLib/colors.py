@@ -1,4 +1,4 @@
-"""How each output volume is displayed, with the Jacobian's colour table and legend."""
+"""How each output volume is displayed, with the Jacobian's color table and legend."""
 
 import numpy as np
 import slicer
@@ -6,9 +6,9 @@ import slicer
 from CascadeWarpLib.i18n import tr as _
 from CascadeWarpLib.nodes import nodesOfClass
 
-JACOBIAN_WINDOW = (-0.25, 2.0)  # reaches below 0, so that the legend shows the colour of folding
+JACOBIAN_WINDOW = (-0.25, 2.0)  # reaches below 0, so that the legend shows the color of folding
 _FOLDING_RGB = (1.0, 0.95, 0.0)
-# Blue against red, which stay apart in every common colour blindness. Reciprocal ratios are equally strong.
+# Blue against red, which stay apart in every common color blindness. Reciprocal ratios are equally strong.
 _RGB_AT_RATIO = {
     1 / 2: (0.02, 0.12, 0.55),
     1 / 1.4: (0.05, 0.35, 0.90),
@@ -24,7 +24,7 @@ _TABLE_ATTRIBUTE = "CascadeWarp.JacobianColors"
 def displayWarped(
     warped: slicer.vtkMRMLScalarVolumeNode, moving: slicer.vtkMRMLScalarVolumeNode, oppositePolarity: bool
 ) -> None:
-    """As the moving volume is displayed, but in the fixed one's polarity: a film and its negative blend to grey."""
+    """As the moving volume is displayed, but in the fixed one's polarity: a film and its negative blend to gray."""
     source = moving.GetDisplayNode()
     if source is None or moving.IsA("vtkMRMLVectorVolumeNode"):
         display = addDisplay(warped, *warped.GetImageData().GetScalarRange())
@@ -35,7 +35,7 @@ def displayWarped(
 
 
 def displaySubtraction(subtraction: slicer.vtkMRMLScalarVolumeNode) -> None:
-    """No difference is mid grey."""
+    """No difference is mid gray."""
     values = slicer.util.arrayFromVolume(subtraction).ravel()
     sample = np.abs(values[np.random.default_rng(0).integers(values.size, size=100_000)])
     differences = sample[sample > 0]

@@ -8,7 +8,7 @@ import slicer
 from slicer.i18n import tr as _
 
 from cascadewarp import InputError
-from cascadewarp.worker import OLDEST_TORCH
+from cascadewarp.worker.process import OLDEST_TORCH
 
 
 def ensureTorch() -> None:

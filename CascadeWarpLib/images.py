@@ -13,7 +13,7 @@ from CascadeWarpLib.i18n import tr as _
 
 @dataclass(frozen=True)
 class Grid:
-    """Voxel positions in world (RAS) millimetres."""
+    """Voxel positions in world (RAS) millimeters."""
 
     sizeIjk: tuple[int, ...]
     ijkToWorld: np.ndarray
@@ -145,16 +145,16 @@ def _enclosingGrid(sizeIjk: tuple[int, ...], ijkToWorld: vtk.vtkAbstractTransfor
     """The right-angled grid that is closest to a warped one. A single slice stays a single slice."""
     flat = np.array(sizeIjk) == 1
     pointsIjk, pointsWorld = _samplePoints(sizeIjk, ijkToWorld)
-    centreWorld = pointsWorld.mean(axis=0)
-    fitted = np.linalg.lstsq(pointsIjk - pointsIjk.mean(axis=0), pointsWorld - centreWorld, rcond=None)[0].T
+    centerWorld = pointsWorld.mean(axis=0)
+    fitted = np.linalg.lstsq(pointsIjk - pointsIjk.mean(axis=0), pointsWorld - centerWorld, rcond=None)[0].T
 
     order = np.argsort(flat, kind="stable")  # straightening must not tilt the plane of a single slice
     rotation, triangle = np.linalg.qr(fitted[:, order])
     axes = (rotation * np.diag(triangle))[:, np.argsort(order)]
-    offsets = np.linalg.solve(axes, (pointsWorld - centreWorld).T).T * ~flat
+    offsets = np.linalg.solve(axes, (pointsWorld - centerWorld).T).T * ~flat
     first, last = offsets.min(axis=0), offsets.max(axis=0)
     matrix = np.eye(4)
-    matrix[:3, :3], matrix[:3, 3] = axes, centreWorld + axes @ first
+    matrix[:3, :3], matrix[:3, 3] = axes, centerWorld + axes @ first
     return Grid(tuple(round(extent) + 1 for extent in last - first), matrix)
 
 

@@ -65,7 +65,7 @@ def readMask(mask: slicer.vtkMRMLDisplayableNode, grid: Grid) -> np.ndarray:
 def segmentationLike(
     source: slicer.vtkMRMLSegmentationNode, layers: list[np.ndarray], segments: list[Segment], grid: Grid
 ) -> slicer.vtkMRMLSegmentationNode:
-    """A new node, not yet in a scene, with these voxels under the names, colours and terminology of `source`."""
+    """A new node, not yet in a scene, with these voxels under the names, colors and terminology of `source`."""
     labelmaps = [slicer.vtkOrientedImageData() for _layer in layers]
     for labelmap, layer in zip(labelmaps, layers):
         labelmap.ShallowCopy(images.imageDataFromArray(layer))

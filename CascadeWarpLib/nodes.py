@@ -18,17 +18,17 @@ def isRenamed(output: slicer.vtkMRMLNode) -> bool:
     return output.GetName() != output.GetAttribute(_GIVEN_NAME_ATTRIBUTE)
 
 
-def addBeside(node: slicer.vtkMRMLNode, neighbour: slicer.vtkMRMLNode, name: str) -> slicer.vtkMRMLNode:
-    """Names an output, and puts it in the scene and the study of `neighbour`."""
-    scene = neighbour.GetScene()
+def addBeside(node: slicer.vtkMRMLNode, neighbor: slicer.vtkMRMLNode, name: str) -> slicer.vtkMRMLNode:
+    """Names an output, and puts it in the scene and the study of `neighbor`."""
+    scene = neighbor.GetScene()
     # GenerateUniqueName alone would also count the names of removed nodes.
     node.SetName(scene.GenerateUniqueName(name) if scene.GetFirstNodeByName(name) else name)
     node.SetAttribute(_GIVEN_NAME_ATTRIBUTE, node.GetName())
     if node.GetScene() is None:
         scene.AddNode(node)
     hierarchy = scene.GetSubjectHierarchyNode()
-    neighbourItem = hierarchy.GetItemByDataNode(neighbour)
-    folder = hierarchy.GetItemParent(neighbourItem) if neighbourItem else hierarchy.GetSceneItemID()
+    neighborItem = hierarchy.GetItemByDataNode(neighbor)
+    folder = hierarchy.GetItemParent(neighborItem) if neighborItem else hierarchy.GetSceneItemID()
     if item := hierarchy.GetItemByDataNode(node):
         hierarchy.SetItemParent(item, folder)
     else:

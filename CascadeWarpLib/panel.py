@@ -124,7 +124,7 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
 
     @vtk.calldata_type(vtk.VTK_OBJECT)
     def _onNodeAboutToBeRemoved(self, _scene: object, _event: object, node: slicer.vtkMRMLNode) -> None:
-        # Left alone, a selector would silently move on to a neighbouring node.
+        # Left alone, a selector would silently move on to a neighboring node.
         for name in ("fixed", "moving", "fixedMask", "movingMask", "carried", *SCORING):
             if self.parameters is not None and self.parameters.getValue(name) is node:
                 self.parameters.setValue(name, None)

@@ -9,7 +9,7 @@ import numpy as np
 import slicer
 
 from cascadewarp import InputError
-from cascadewarp.messages import Message
+from cascadewarp.worker.messages import Message
 from CascadeWarpLib import frames, images, labels, placement, transforms
 from CascadeWarpLib.client import Worker
 from CascadeWarpLib.i18n import tr as _

@@ -94,5 +94,5 @@ def _asShown(values: np.ndarray, volume: slicer.vtkMRMLScalarVolumeNode) -> np.n
         black, white = display.GetWindowLevelMin(), display.GetWindowLevelMax()
     if display is not None and display.GetInvertDisplayScalarRange():
         black, white = white, black
-    grey = values[..., 0] if values.ndim == 3 else values
-    return np.nan_to_num((grey.astype(np.float32) - black) * (255 / (white - black or 1))).clip(0, 255)
+    gray = values[..., 0] if values.ndim == 3 else values
+    return np.nan_to_num((gray.astype(np.float32) - black) * (255 / (white - black or 1))).clip(0, 255)

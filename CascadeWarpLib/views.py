@@ -38,7 +38,7 @@ def show(result: Result, view: View) -> None:
 
 
 def showCarried(copy: slicer.vtkMRMLNode, original: slicer.vtkMRMLNode, image: slicer.vtkMRMLVolumeNode) -> None:
-    """Shows a copy on the image that it was carried to. An original in the same colours would be mistaken for it."""
+    """Shows a copy on the image that it was carried to. An original in the same colors would be mistaken for it."""
     scene, isLabelMap = image.GetScene(), copy.IsA("vtkMRMLLabelMapVolumeNode")
     showVolumes(scene, image, copy if copy.IsA("vtkMRMLVolumeNode") and not isLabelMap else None, 0.5)
     if isLabelMap:

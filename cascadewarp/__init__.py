@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 from cascadewarp.errors import InputError
 
 if TYPE_CHECKING:
-    from cascadewarp.batch import register_batch
-    from cascadewarp.deformation import Deformation
+    from cascadewarp.cohorts.batch import register_batch
     from cascadewarp.pipeline import register
     from cascadewarp.quality.volumes import lung_segments, volume_change
     from cascadewarp.result import Result, load
+    from cascadewarp.transform.deformation import Deformation
 
 __all__ = [
     "Deformation",
@@ -25,12 +25,12 @@ __all__ = [
 __version__ = "0.1.0"
 
 _DEFERRED = {
-    "Deformation": "deformation",
+    "Deformation": "transform.deformation",
     "Result": "result",
     "load": "result",
     "lung_segments": "quality.volumes",
     "register": "pipeline",
-    "register_batch": "batch",
+    "register_batch": "cohorts.batch",
     "volume_change": "quality.volumes",
 }
 

@@ -57,7 +57,7 @@ def _follow_up(earlier: np.ndarray, nodule_contrast: float, coverage: float = 1)
     breath = 0.07 * np.exp(-(((down - 0.45) / 0.45) ** 2)) * np.exp(-((across / 0.9) ** 2))
     source = [1.03 * down - 0.05 * across + 0.02 + breath, *axes[1:-1], 1.04 * across + 0.05 * down - 0.04]
     indices = np.broadcast_arrays(*((coverage * axis + 1) / 2 * (n - 1) for axis, n in zip(source, earlier.shape)))
-    squared_radius = sum((axis - centre) ** 2 for axis, centre in zip(axes[::-1], NODULE_CUBE)) / 0.04**2
+    squared_radius = sum((axis - center) ** 2 for axis, center in zip(axes[::-1], NODULE_CUBE)) / 0.04**2
     later = ndimage.map_coordinates(earlier, indices, order=1, mode="nearest")
     return later + nodule_contrast * np.sqrt(np.clip(1 - squared_radius, 0, None))
 

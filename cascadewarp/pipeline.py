@@ -9,17 +9,17 @@ import SimpleITK as sitk
 import torch
 
 from cascadewarp import __version__
-from cascadewarp.anatomy.recognition import recognise
-from cascadewarp.devices import choose_device, describe_device
+from cascadewarp.anatomy.recognition import recognize
 from cascadewarp.errors import InputError
+from cascadewarp.hardware.devices import choose_device, describe_device
 from cascadewarp.images.preparation import with_mask
 from cascadewarp.images.reading import ImageSource, read_image, read_overlay
-from cascadewarp.images.transforms import affine_lps_mm, covering_field, to_transform
 from cascadewarp.options import DeviceName, Options, Polarity, Quality, TaskName
 from cascadewarp.quality.assessment import assess
 from cascadewarp.refinement.surroundings import extend_to_body
 from cascadewarp.result import Result
 from cascadewarp.stages import Progress, find_mapping
+from cascadewarp.transform.export import affine_lps_mm, covering_field, to_transform
 
 
 @torch.no_grad()
@@ -87,7 +87,7 @@ def _register_images(
     began = time.perf_counter()
     device = choose_device(options.device, fixed.GetDimension())
     progress(0.05, "Finding the anatomy")
-    found = recognise(fixed, moving, options, device)
+    found = recognize(fixed, moving, options, device)
     pair = replace(
         found.pair,
         fixed=with_mask(found.pair.fixed, masks[0], "fixed mask"),

@@ -10,20 +10,20 @@ from typing import Any
 import numpy as np
 import SimpleITK as sitk
 
-from cascadewarp.deformation import Deformation, field_raster
 from cascadewarp.errors import InputError
-from cascadewarp.folders import complete_report, replacing_results
+from cascadewarp.files.folders import complete_report, replacing_results
+from cascadewarp.files.tables import read_landmarks, table_text
 from cascadewarp.geometry.raster import Raster
 from cascadewarp.images.intensity import background_value
-from cascadewarp.messages import take_image, transform_arrays
+from cascadewarp.images.segments import Labels, read_segments
 from cascadewarp.quality.metrics import measure
 from cascadewarp.quality.pictures import overview, pictures
 from cascadewarp.quality.report import provenance, report_html
 from cascadewarp.quality.subtraction import subtract
 from cascadewarp.quality.volumes import lung_segments, volume_change
-from cascadewarp.resampling import image_like, slabs, upsampled, warped_values
-from cascadewarp.segments import Labels, read_segments
-from cascadewarp.tables import read_landmarks, table_text
+from cascadewarp.transform.deformation import Deformation, field_raster
+from cascadewarp.transform.resampling import image_like, slabs, upsampled, warped_values
+from cascadewarp.worker.messages import take_image, transform_arrays
 
 Landmarks = str | os.PathLike[str] | np.ndarray
 
@@ -34,7 +34,7 @@ class Result:
 
     fixed: sitk.Image
     moving: sitk.Image
-    transform: sitk.Transform  # fixed points to moving points, in LPS millimetres
+    transform: sitk.Transform  # fixed points to moving points, in LPS millimeters
     report: dict[str, Any]
     _affine_mm: np.ndarray = field(repr=False)
     _field: Raster | None = field(repr=False)
@@ -99,7 +99,7 @@ class Result:
     ) -> "Result":
         """This result with more in its report.
 
-        Labels of either image add "volume_change", and of both also "labels". Landmarks, as files or LPS millimetres,
+        Labels of either image add "volume_change", and of both also "labels". Landmarks, as files or LPS millimeters,
         add "landmarks". The registration of the exchanged images, `reverse`, adds "both_ways".
         """
         from cascadewarp.quality.scores import score_landmarks, score_segments  # SciPy's trees are slow to import

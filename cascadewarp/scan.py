@@ -26,7 +26,7 @@ class Scan:
     working_to_lps_mm: np.ndarray  # the identity, but for radiographs, whose working frame has a nominal size
     is_ct: bool = False
     anatomy: Raster | None = None  # the probability of each organ
-    organ_sizes: tuple[float, ...] = ()  # in millilitres, or square centimetres of the working frame
+    organ_sizes: tuple[float, ...] = ()  # in milliliters, or square centimeters of the working frame
     inverted: bool = False  # a film that was stored as a negative
     whole: "Scan | None" = None  # as it was before it was cropped to its organs
     mask: Raster | None = None  # where the image should steer the registration

@@ -38,7 +38,7 @@ class Task:
     # Similarity
     window_sigma_voxels: float = 1.3
     noise: float = 0.01  # contrast below this share of the intensity range counts as none
-    favours_matches: bool = False  # regions that already correlate well pull hardest
+    favors_matches: bool = False  # regions that already correlate well pull hardest
     surroundings_weight: float = 1  # of what lies away from the organs
 
     # Stages
@@ -65,7 +65,7 @@ _CHEST_XRAY = Task(
     least_confidence=0.8,
     window_sigma_voxels=4,
     noise=0.03,
-    favours_matches=True,
+    favors_matches=True,
     surroundings_weight=0.15,
     network_spacing_mm=3,
     start_sigma_mm=6,

@@ -83,8 +83,8 @@ def convexadam(fixed: sitk.Image, moving: sitk.Image, task: str, scratch: Path) 
     import torch
     from convexAdam.convex_adam_MIND import convex_adam_pt
 
-    start, centred = _centred(fixed, moving)
-    zyx_voxels = convex_adam_pt(*(torch.from_numpy(sitk.GetArrayFromImage(image)) for image in (fixed, centred)))
+    start, centered = _centered(fixed, moving)
+    zyx_voxels = convex_adam_pt(*(torch.from_numpy(sitk.GetArrayFromImage(image)) for image in (fixed, centered)))
     return lambda: _after_voxel_field(start, fixed, zyx_voxels[..., ::-1])
 
 
@@ -95,9 +95,9 @@ def fireants(fixed: sitk.Image, moving: sitk.Image, task: str, scratch: Path) ->
     from fireants.registration.affine import AffineRegistration
     from fireants.registration.greedy import GreedyRegistration
 
-    start, centred = _centred(fixed, moving)
+    start, centered = _centered(fixed, moving)
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    pair = [BatchedImages([Image(sitk.RescaleIntensity(image, 0, 1), device=device)]) for image in (fixed, centred)]
+    pair = [BatchedImages([Image(sitk.RescaleIntensity(image, 0, 1), device=device)]) for image in (fixed, centered)]
     steps = {8: 200, 4: 200, 2: 100, 1: 25} if task == "chest-xray" else {4: 200, 2: 100, 1: 25}  # by scale
     settings = {"loss_type": "mi" if task == "abdomen-ct-mr" else "cc", "cc_kernel_size": 5, "progress_bar": False}
     linear = AffineRegistration(list(steps)[:2], [200, 100], *pair, optimizer_lr=3e-3, **settings)
@@ -109,7 +109,7 @@ def fireants(fixed: sitk.Image, moving: sitk.Image, task: str, scratch: Path) ->
         torch.cuda.synchronize()
 
     def convert() -> sitk.Transform:
-        ends = deformable.get_warped_coordinates(*pair)[0].detach().cpu().numpy()  # -1 and 1 are the outer centres
+        ends = deformable.get_warped_coordinates(*pair)[0].detach().cpu().numpy()  # -1 and 1 are the outer centers
         starts = np.moveaxis(np.indices(ends.shape[:-1]), 0, -1)[..., ::-1]
         return _after_voxel_field(start, fixed, (ends + 1) * np.subtract(fixed.GetSize(), 1) / 2 - starts)
 
@@ -123,8 +123,8 @@ def _direction(image: sitk.Image) -> np.ndarray:
     return np.reshape(image.GetDirection(), (image.GetDimension(), -1))
 
 
-def _centred(fixed: sitk.Image, moving: sitk.Image) -> tuple[sitk.Transform, sitk.Image]:
-    """For programs that need both images on one grid: the shift between the centres, and `moving` under it."""
+def _centered(fixed: sitk.Image, moving: sitk.Image) -> tuple[sitk.Transform, sitk.Image]:
+    """For programs that need both images on one grid: the shift between the centers, and `moving` under it."""
     by_geometry = sitk.CenteredTransformInitializerFilter.GEOMETRY
     shift = sitk.CenteredTransformInitializer(fixed, moving, sitk.AffineTransform(fixed.GetDimension()), by_geometry)
     darkest = float(sitk.GetArrayViewFromImage(moving).min())

@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 
-from cascadewarp.deformation import Deformation, field_raster
+from cascadewarp.files.tables import read_landmark_pair
+from cascadewarp.images.segments import read_segments
 from cascadewarp.quality.scores import score_segments
-from cascadewarp.segments import read_segments
-from cascadewarp.tables import read_landmark_pair
+from cascadewarp.transform.deformation import Deformation, field_raster
 from Testing.benchmark.timing import read_pair
 
 

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from cascadewarp.tables import table_text
+from cascadewarp.files.tables import table_text
 from Testing.benchmark.peers import PEERS
 from Testing.benchmark.timing import VARIANTS
 

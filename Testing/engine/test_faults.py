@@ -8,7 +8,7 @@ import pytest
 import SimpleITK as sitk
 
 from cascadewarp import InputError
-from cascadewarp.folders import new_file
+from cascadewarp.files.folders import new_file
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and resource limits")
 

@@ -13,11 +13,11 @@ from scipy.spatial.transform import Rotation
 from test_command_line import assert_refused, contents, run
 
 import cascadewarp
-from cascadewarp.deformation import field_raster
-from cascadewarp.images.transforms import to_transform
+from cascadewarp.files.tables import read_landmarks
 from cascadewarp.quality.metrics import mutual_information_bits
 from cascadewarp.quality.scores import dice_and_hd95
-from cascadewarp.tables import read_landmarks
+from cascadewarp.transform.deformation import field_raster
+from cascadewarp.transform.export import to_transform
 
 REPORT = {
     "cascadewarp": "0",
@@ -32,7 +32,7 @@ REPORT = {
 }
 
 
-def centred(values, spacing, degrees=0, is_vector=False):
+def centered(values, spacing, degrees=0, is_vector=False):
     image = sitk.GetImageFromArray(values, is_vector)
     n = image.GetDimension()
     image.SetSpacing(spacing[:n])
@@ -44,27 +44,27 @@ def centred(values, spacing, degrees=0, is_vector=False):
 def known_result(n=3, amplitude_mm=4.0, scale=1.1, field_degrees=20, **report):
     """Oblique, anisotropic images under a turn, a scaling and a wave."""
     texture = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(50, 60, 56)[-n:]), 2)
-    moving = centred((2000 + 300 * texture / texture.std()).astype(np.int16), [2, 1.8, 2.2], -10)
+    moving = centered((2000 + 300 * texture / texture.std()).astype(np.int16), [2, 1.8, 2.2], -10)
     affine_mm = np.eye(n + 1)
     affine_mm[:n, :n] = scale * Rotation.from_euler("z", 0.2).as_matrix()[:n, :n]
     affine_mm[:n, n] = 3
     steps = np.indices([40] * n)
     waves = np.stack([amplitude_mm * np.sin(steps[-1 - axis] / 4 + steps[axis] / 9) for axis in range(n)], -1)
-    field = field_raster(centred(waves, [3, 3, 3], field_degrees, is_vector=True))
+    field = field_raster(centered(waves, [3, 3, 3], field_degrees, is_vector=True))
     transform = to_transform(affine_mm, field)
     fixed = sitk.Resample(
-        moving, centred(np.zeros((36, 50, 44)[-n:]), [2, 1.5, 2.5], 20), transform, sitk.sitkLinear, 1000
+        moving, centered(np.zeros((36, 50, 44)[-n:]), [2, 1.5, 2.5], 20), transform, sitk.sitkLinear, 1000
     )
     return cascadewarp.Result(fixed, moving, transform, REPORT | report, affine_mm, field)
 
 
-def ball(image, radius_mm, centre_mm=0):
+def ball(image, radius_mm, center_mm=0):
     places = array(
         sitk.PhysicalPointSource(
             sitk.sitkVectorFloat32, image.GetSize(), image.GetOrigin(), image.GetSpacing(), image.GetDirection()
         )
     )
-    return like((np.linalg.norm(places - centre_mm, axis=-1) < radius_mm).astype(np.uint8), image)
+    return like((np.linalg.norm(places - center_mm, axis=-1) < radius_mm).astype(np.uint8), image)
 
 
 def dice(a, b):
@@ -183,7 +183,7 @@ def test_the_lungs_are_found_and_told_apart(chests):
     assert shapes.GetCentroid(right.value)[0] < 180 < shapes.GetCentroid(left.value)[0]  # LPS
 
 
-def test_a_radiograph_reports_no_millimetres_and_no_magnification(tmp_path):
+def test_a_radiograph_reports_no_millimeters_and_no_magnification(tmp_path):
     film = known_result(2, amplitude_mm=0.0, calibrated=False, jacobian_divided_by=1.1**2)
     points = inner_points(film.fixed)
     targets = moved(film.transform, points) + np.array([2 * np.sqrt(2 * 1.8), 0])
@@ -214,7 +214,7 @@ def test_apply_carries_an_image_as_register_did(result, saved, tmp_path):
     assert np.percentile(np.abs(array(sitk.ReadImage(tmp_path / "out.nrrd")) - array(result.warped)), 99.9) <= 1
 
 
-def test_apply_carries_overlapping_segments_there_and_back_with_names_and_colours(result, saved, tmp_path):
+def test_apply_carries_overlapping_segments_there_and_back_with_names_and_colors(result, saved, tmp_path):
     layers = [ball(result.moving, 25) * 7, ball(result.moving, 15)]
     segmentation = sitk.Compose(layers)
     tags = {"Segment0_Name": "liver", "Segment0_Color": "1 0 0", "Segment0_LabelValue": "7", "Segment1_Name": "tumor"}

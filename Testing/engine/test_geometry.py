@@ -11,8 +11,8 @@ from cascadewarp.geometry.filters import blur, evaluate_bspline, resize
 from cascadewarp.geometry.jacobian import jacobian_determinant, smallest_cell_determinant, unfold
 from cascadewarp.geometry.mapping import Mapping
 from cascadewarp.images.conversion import to_image, to_raster
-from cascadewarp.images.transforms import affine_lps_mm, covering_field, to_transform
 from cascadewarp.scan import Scan, ScanPair
+from cascadewarp.transform.export import affine_lps_mm, covering_field, to_transform
 
 CPU = torch.device("cpu")
 pytestmark = [pytest.mark.parametrize("dimension", [2, 3]), pytest.mark.parametrize("seed", range(5))]

@@ -11,7 +11,7 @@ from cascadewarp.networks.ccab import MAX_ROTATION_RAD, MAX_SCALE, MAX_SHIFT_CUB
 from cascadewarp.networks.pcnet import PCNet, PCNetArchitecture
 from cascadewarp.networks.weights import Weights, build_network, load_weights, save_weights, shipped_weights
 from cascadewarp.similarity.correlation import LocalNCC, global_ncc
-from cascadewarp.similarity.information import normalised_mutual_information
+from cascadewarp.similarity.information import normalized_mutual_information
 from cascadewarp.similarity.mind import mind_ssc
 from cascadewarp.tasks import TASKS
 
@@ -85,7 +85,7 @@ def test_the_closed_form_pull_points_along_the_true_gradient():
 def test_mutual_information_and_mind_see_through_inversion():
     image, other = torch.randint(8, (2, 1, 1, 30, 30, 30)) * 4 / 31
     everywhere = torch.ones_like(image)
-    assert float(normalised_mutual_information(image, 1 - image, everywhere)) == pytest.approx(2, abs=0.01)
-    assert float(normalised_mutual_information(image, other, everywhere)) == pytest.approx(1, abs=0.01)
+    assert float(normalized_mutual_information(image, 1 - image, everywhere)) == pytest.approx(2, abs=0.01)
+    assert float(normalized_mutual_information(image, other, everywhere)) == pytest.approx(1, abs=0.01)
     assert torch.allclose(mind_ssc(image), mind_ssc(1 - image), atol=1e-4)
     assert (mind_ssc(image) - mind_ssc(other)).abs().mean() > 0.1

@@ -52,9 +52,9 @@ def as_negative(film):
     return like((4095 - array(film)).astype(np.uint16), film)
 
 
-def as_colour(film):
-    grey = sitk.Cast(film / 16, sitk.sitkUInt8)
-    return sitk.Compose(grey, grey, grey, grey * 0 + 200)
+def as_color(film):
+    gray = sitk.Cast(film / 16, sitk.sitkUInt8)
+    return sitk.Compose(gray, gray, gray, gray * 0 + 200)
 
 
 def with_white_border(film):
@@ -70,7 +70,7 @@ def with_gaps(film):
 
 
 @pytest.mark.parametrize(
-    "store", [as_negative, as_colour, with_white_border, stored_sideways, with_gaps, sitk.JoinSeries]
+    "store", [as_negative, as_color, with_white_border, stored_sideways, with_gaps, sitk.JoinSeries]
 )
 def test_storage_does_not_change_the_answer(films, film_result, store):
     result, points = cascadewarp.register(films[0], store(films[1])), inner_points(films[0])
@@ -112,8 +112,8 @@ def test_a_mask_decides_what_is_matched(films):
     left[:, : half - 30] = 1
     for mask, shift in [(left, -6), (left[:, ::-1], 6)]:
         transform = cascadewarp.register(fixed, films[1], fixed_mask=like(mask, fixed), affine_only=True).transform
-        centre = inner_points(fixed, 0, 1)
-        assert (moved(transform, centre) - centre)[0, 1] == pytest.approx(shift * PIXEL_MM, abs=1.5 * PIXEL_MM)
+        center = inner_points(fixed, 0, 1)
+        assert (moved(transform, center) - center)[0, 1] == pytest.approx(shift * PIXEL_MM, abs=1.5 * PIXEL_MM)
 
 
 def test_inputs_stay_as_they_were_and_give_the_same_result_again(films, film_result):
@@ -145,14 +145,14 @@ def test_unrelated_and_identical_images_are_not_ok(films):
 
 
 def test_out_of_gpu_memory_the_cpu_takes_over_and_says_so(films, monkeypatch):
-    recognise = pipeline.recognise
+    recognize = pipeline.recognize
 
     def only_on_request_for_the_cpu(fixed, moving, options, device):
         if options.device != "cpu":
             raise torch.cuda.OutOfMemoryError
-        return recognise(fixed, moving, options, device)
+        return recognize(fixed, moving, options, device)
 
-    monkeypatch.setattr(pipeline, "recognise", only_on_request_for_the_cpu)
+    monkeypatch.setattr(pipeline, "recognize", only_on_request_for_the_cpu)
     report = cascadewarp.register(*films, quality="fast").report
     assert (report["device"], report["verdict"]) == ("cpu", "ok")
     assert "ran out of memory" in report["warnings"][0]

@@ -30,7 +30,7 @@ def write_series(folder, tags_of):
 
 
 @pytest.fixture(scope="module")
-def grey(films):
+def gray(films):
     return (array(films[1]) / 16).astype(np.uint8)
 
 
@@ -40,20 +40,20 @@ def grey(films):
         ("alpha.png", "LA", "PNG"),
         ("alpha.tif", "LA", "TIFF"),
         ("palette.png", "P", "PNG"),
-        ("colour.tif", "RGBA", "TIFF"),
+        ("color.tif", "RGBA", "TIFF"),
         ("misnamed.jpg", "L", "PNG"),
         ("misnamed.png", "RGB", "JPEG"),
     ],
 )
-def test_a_picture_reads_as_its_grey_values(grey, tmp_path, name, mode, kind):
-    Image.fromarray(grey).convert(mode).save(tmp_path / name, kind, quality=100 if kind == "JPEG" else None)
-    assert np.abs(array(read_image(tmp_path / name, "film")) - grey).max() <= (2 if kind == "JPEG" else 0)
+def test_a_picture_reads_as_its_gray_values(gray, tmp_path, name, mode, kind):
+    Image.fromarray(gray).convert(mode).save(tmp_path / name, kind, quality=100 if kind == "JPEG" else None)
+    assert np.abs(array(read_image(tmp_path / name, "film")) - gray).max() <= (2 if kind == "JPEG" else 0)
 
 
-def test_a_twelve_bit_dicom_negative_matches_a_larger_png(films, film_result, grey, tmp_path):
+def test_a_twelve_bit_dicom_negative_matches_a_larger_png(films, film_result, gray, tmp_path):
     tags = {"SOPClassUID": pydicom.uid.ComputedRadiographyImageStorage, "PixelSpacing": [0, 0]}
     write_dicom(tmp_path / "fixed.dcm", (4095 - array(films[0])).astype(np.uint16), "MONOCHROME1", 12, **tags)
-    Image.fromarray(grey.repeat(2, 0).repeat(2, 1)).save(tmp_path / "moving.png", dpi=(300, 72))
+    Image.fromarray(gray.repeat(2, 0).repeat(2, 1)).save(tmp_path / "moving.png", dpi=(300, 72))
     result, points = cascadewarp.register(tmp_path / "fixed.dcm", tmp_path / "moving.png"), inner_points(films[0])
 
     def carried(points, source, target, scale=1):
@@ -66,13 +66,13 @@ def test_a_twelve_bit_dicom_negative_matches_a_larger_png(films, film_result, gr
 
 
 @pytest.mark.parametrize(("shade", "noise"), [(0, 0), (255, 0), (8, 2)])
-def test_a_frame_with_lettering_or_noise_is_cut_off(grey, shade, noise):
-    framed = np.random.default_rng(0).normal(shade, noise, np.add(grey.shape, (80, 150))).clip(0, 255)
-    framed[50:-30, 90:-60] = grey
+def test_a_frame_with_lettering_or_noise_is_cut_off(gray, shade, noise):
+    framed = np.random.default_rng(0).normal(shade, noise, np.add(gray.shape, (80, 150))).clip(0, 255)
+    framed[50:-30, 90:-60] = gray
     framed[10:22, 10:80:2] = framed[-20:-8, -55:-5:2] = 255 - shade
     image = sitk.GetImageFromArray(framed)
     image.SetOrigin((-90, -50))
-    found, clean = (prepare(film, TASKS["chest-xray"], "film") for film in (image, sitk.GetImageFromArray(grey)))
+    found, clean = (prepare(film, TASKS["chest-xray"], "film") for film in (image, sitk.GetImageFromArray(gray)))
     assert found.cube_to_lps_mm == pytest.approx(clean.cube_to_lps_mm, abs=2)
 
 

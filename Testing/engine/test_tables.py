@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from cascadewarp import InputError
-from cascadewarp.tables import read_file_table, read_landmarks
+from cascadewarp.files.tables import read_file_table, read_landmarks
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import numpy as np
 import SimpleITK as sitk
 from scenes import AS_PNG, addVolume, matrix, waves
 
-from cascadewarp.messages import take_image, transform_arrays
+from cascadewarp.worker.messages import take_image, transform_arrays
 from CascadeWarpLib import frames, images, placement, transforms
 from CascadeWarpLib.results import addResult
 
@@ -22,24 +22,24 @@ REPORT = {
 }
 
 
-def centre(image):
+def center(image):
     return np.array(image.TransformContinuousIndexToPhysicalPoint([size / 2 for size in image.GetSize()]))
 
 
 def knownTransform(fixed, moving, affineOnly):
     dimension = fixed.GetDimension()
     affine = sitk.AffineTransform(dimension)
-    affine.SetCenter(centre(fixed))
+    affine.SetCenter(center(fixed))
     affine.Rotate(0, 1, 0.1)
     affine.Scale(0.8)
-    affine.SetTranslation(centre(moving) - centre(fixed) + 2)
+    affine.SetTranslation(center(moving) - center(fixed) + 2)
     if affineOnly:
         return affine
     steps = np.indices([24] * dimension)
     field = sitk.GetImageFromArray(np.stack([2.5 * np.sin(steps[a] / 3 + a) for a in range(dimension)], -1), True)
     field.SetSpacing([6, 7, 8][:dimension])
     field.SetDirection(matrix((0, 0, 25), (1, -1, 1))[:dimension, :dimension].ravel())
-    field.SetOrigin(centre(fixed) - centre(field))
+    field.SetOrigin(center(fixed) - center(field))
     return sitk.CompositeTransform([affine, sitk.DisplacementFieldTransform(field)])
 
 

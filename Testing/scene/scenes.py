@@ -15,7 +15,7 @@ AS_PNG = np.diag([-1.0, -1.0, 1.0, 1.0])
 def newScene():
     scene = slicer.vtkMRMLScene()
     scene.RegisterNodeClass(slicer.vtkMRMLColorLegendDisplayNode())
-    slicer.vtkMRMLColorLogic().SetMRMLScene(scene)  # adds the default colour tables
+    slicer.vtkMRMLColorLogic().SetMRMLScene(scene)  # adds the default color tables
     slicer.vtkSlicerSegmentationsModuleLogic().SetMRMLScene(scene)  # registers the conversions between representations
     return scene
 
@@ -61,7 +61,7 @@ def putUnder(node, toParent):
 
 
 def bend(shift=(0, 0, 0)):
-    """A smooth non-linear transform of a few millimetres within the axial plane, plus `shift`."""
+    """A smooth non-linear transform of a few millimeters within the axial plane, plus `shift`."""
     x, y = np.meshgrid(*[np.linspace(-200, 200, 41)] * 2)
     field = np.stack([3 * np.sin(y / 25), 3 * np.cos(x / 30), 0 * x], axis=-1) + shift
     displacements = imageDataFromArray(np.stack([field, field]))

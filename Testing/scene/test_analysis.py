@@ -8,8 +8,8 @@ from known import GEOMETRIES, REPORT, addKnownResult, addPair
 from scenes import addImage, addVolume, bend, matrix, mismatch, putUnder, saveAndReload, voxels
 
 from cascadewarp import InputError
-from cascadewarp.deformation import Deformation
 from cascadewarp.examples import phantom_pair
+from cascadewarp.transform.deformation import Deformation
 from CascadeWarpLib import images, labels, review
 from CascadeWarpLib.analysis import Analysis
 from CascadeWarpLib.phases import PhaseRegistration
@@ -88,7 +88,7 @@ def test_volumes_and_points_go_where_slicer_itself_puts_them_also_after_reloadin
 
 @pytest.mark.parametrize("slices", [1, 20])
 @pytest.mark.parametrize("parent", [lambda: matrix(shift=(9, 5, 0)), lambda: bend((9, 5, 0))])
-def test_overlapping_segments_keep_their_names_and_colours_and_are_measured(scene, worker, slices, parent):
+def test_overlapping_segments_keep_their_names_and_colors_and_are_measured(scene, worker, slices, parent):
     fixed, moving = addPair(scene, slices)
     putUnder(moving, parent())
     result, original = addKnownResult(fixed, moving), addSegmentation(moving)

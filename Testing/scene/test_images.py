@@ -8,7 +8,7 @@ import vtk
 from scenes import AS_PNG, addVolume, bend, matrix, mismatch, putUnder, voxels, waves
 
 from cascadewarp import InputError
-from cascadewarp.messages import take_image
+from cascadewarp.worker.messages import take_image
 from CascadeWarpLib import frames, images, labels
 from CascadeWarpLib.registration import checkInputs
 
@@ -18,7 +18,7 @@ def engineImage(volume):
     return take_image(frames.toEngine("image", images.readVoxels(volume, grid), grid), "image")
 
 
-def test_a_colour_picture_arrives_as_simpleitk_reads_it(scene):
+def test_a_color_picture_arrives_as_simpleitk_reads_it(scene):
     pixels = np.random.default_rng(0).integers(256, size=(1, 5, 7, 3), dtype=np.uint8)
     image = engineImage(addVolume(scene, pixels, className="vtkMRMLVectorVolumeNode"))
     assert (image.GetSize(), image.GetDirection(), image.GetOrigin()) == ((7, 5), (1, 0, 0, 1), (0, 0))

@@ -14,7 +14,7 @@ from scenes import addImage, addVolume, matrix, mismatch, putUnder, voxels
 
 from cascadewarp import InputError
 from cascadewarp.examples import phantom_pair
-from cascadewarp.messages import GREETING, Message
+from cascadewarp.worker.messages import GREETING, Message
 from CascadeWarpLib.client import Worker, WorkerError
 from CascadeWarpLib.registration import CancelledError, Registration
 

@@ -130,7 +130,7 @@ def displayedRgb(jacobian, values):
     return np.array([producer.GetOutput().GetPointData().GetScalars().GetTuple(i)[:3] for i in range(len(values))])
 
 
-def test_the_jacobian_diverges_from_one_and_folding_has_its_own_colour_also_after_reloading(scene, tmp_path):
+def test_the_jacobian_diverges_from_one_and_folding_has_its_own_color_also_after_reloading(scene, tmp_path):
     result = addKnownResult(*addPair(scene))
     reloadedScene = saveAndReload(scene, tmp_path)
     for jacobian in (result.jacobian, reloadedScene.GetFirstNodeByName(result.jacobian.GetName())):

@@ -31,7 +31,7 @@ def _near_solid(outline: Raster, radius_mm: float) -> Tensor:
 
 
 def sizes_of(organs: Raster) -> tuple[float, ...]:
-    """Per channel, in millilitres or square centimetres."""
+    """Per channel, in milliliters or square centimeters."""
     return tuple((to_array(organs.values.flatten(2).mean(2))[0] * (organs.extent_mm / 10).prod()).tolist())
 
 

@@ -24,14 +24,14 @@ _CANDIDATES = (
 
 
 @dataclass(frozen=True)
-class Recognised:
+class Recognized:
     task: Task
     weights: Weights
     pair: ScanPair
     unfit: tuple[str, ...]  # of "fixed" and "moving", those that lack the task's anatomy
 
 
-def recognise(fixed: sitk.Image, moving: sitk.Image, options: Options, device: torch.device) -> Recognised:
+def recognize(fixed: sitk.Image, moving: sitk.Image, options: Options, device: torch.device) -> Recognized:
     ct_count = is_ct(fixed) + is_ct(moving)
     *guesses, last = _candidates(fixed.GetDimension(), ct_count, options, device)
     for task in guesses:
@@ -60,7 +60,7 @@ def _candidates(dimension: int, ct_count: int, options: Options, device: torch.d
 
 def _examine(
     fixed: sitk.Image, moving: sitk.Image, task: Task, options: Options, device: torch.device, guessing: bool
-) -> Recognised | None:
+) -> Recognized | None:
     plain = {
         side: prepare(image, task, f"{side} image").to(device) for side, image in [("fixed", fixed), ("moving", moving)]
     }
@@ -80,7 +80,7 @@ def _examine(
         scans = plain
     a, b = scans.values()
     same_contrast = True if task.name == "chest-xray" else None if not (a.is_ct or b.is_ct) else a.is_ct == b.is_ct
-    return Recognised(task, weights, ScanPair(a, b, same_contrast), unfit)
+    return Recognized(task, weights, ScanPair(a, b, same_contrast), unfit)
 
 
 def _with_anatomy(scan: Scan, task: Task, weights: Weights, invert: bool | None) -> Scan:

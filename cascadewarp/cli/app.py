@@ -14,9 +14,9 @@ from typer import Argument, Option, Typer
 
 from cascadewarp.cli import saved
 from cascadewarp.cli.console import FAILED, REFUSED, one_sentence_errors, progress_bar, warn
-from cascadewarp.folders import check_result_folder
+from cascadewarp.files.folders import check_result_folder
+from cascadewarp.hardware.runtime import tune_runtime
 from cascadewarp.options import DeviceName, Options, Polarity, Quality, TaskName
-from cascadewarp.runtime import tune_runtime
 
 if TYPE_CHECKING:
     from cascadewarp.result import Result
@@ -72,7 +72,7 @@ def register(
     files = {name: path for name, path in named.items() if path}
     check_result_folder(output, files.values())
     with progress_bar() as progress:
-        from cascadewarp.batch import register_files
+        from cascadewarp.cohorts.batch import register_files
 
         result = register_files(files, options, both_ways, progress)
         progress(1, "Writing")
@@ -172,7 +172,7 @@ def _run_batch(pairs: Path | list[dict[str, Path]], output: Path, options: Optio
         warn(f"Row {line['row']}, {line['verdict']}{kept}. {line['message']}".strip())
 
     with progress_bar() as progress:
-        from cascadewarp.batch import register_batch
+        from cascadewarp.cohorts.batch import register_batch
 
         lines = register_batch(pairs, output, both_ways=both_ways, progress=progress, on_row=log, **asdict(options))
     verdicts = Counter(line["verdict"] for line in lines)

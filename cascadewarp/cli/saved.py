@@ -8,7 +8,7 @@ from typer import Argument, Option
 import cascadewarp
 from cascadewarp.cli.console import warn
 from cascadewarp.errors import InputError
-from cascadewarp.folders import RESULT_FILES, new_file, saved_report
+from cascadewarp.files.folders import RESULT_FILES, new_file, saved_report
 from cascadewarp.quality.sheets import describe_residual, volume_table
 
 Folder = Annotated[Path, Argument(help="The output folder of `cascadewarp register`.")]
@@ -28,7 +28,7 @@ def apply(
     """Carry an image, contours or points from one registered image to the other."""
     import SimpleITK as sitk
 
-    from cascadewarp.tables import PointFile
+    from cascadewarp.files.tables import PointFile
 
     are_points = source.suffix.lower() in _POINT_SUFFIXES
     if are_points and output.suffix.lower() != source.suffix.lower():
@@ -67,7 +67,7 @@ def volumes(
     overwrite: Overwrite = False,
 ) -> None:
     """Print how much each segment changes in size."""
-    from cascadewarp.tables import table_text
+    from cascadewarp.files.tables import table_text
 
     rows = cascadewarp.volume_change(_load(result), labels, on)
     if output:

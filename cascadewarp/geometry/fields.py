@@ -11,7 +11,7 @@ _MAX_STACKED_ROWS = 100_000  # float32 places a point among these to a hundredth
 
 
 def identity_points(shape: Sequence[int], device: torch.device) -> Tensor:
-    """The voxel centres of a grid, ``(1, dimension, *shape)``. Shared between callers: never write to it."""
+    """The voxel centers of a grid, ``(1, dimension, *shape)``. Shared between callers: never write to it."""
     return _identity_points(tuple(shape), device)
 
 
@@ -76,7 +76,7 @@ def _suits_slices(values: Tensor, points: Tensor) -> bool:
 def _sample_slices(volume: Tensor, points: Tensor) -> Tensor:
     """Trilinear sampling as two bilinear look-ups in one tall picture of all the slices.
 
-    torch's 2D sampler is vectorised and its 3D one is not. Both give a batch entry one core, so the points are split.
+    torch's 2D sampler is vectorized and its 3D one is not. Both give a batch entry one core, so the points are split.
     """
     _, channels, depth, height, width = volume.shape
     x, y, z = points[0].flatten(1)

@@ -36,14 +36,14 @@ def gradient(values: Tensor) -> Tensor:
     return torch.stack([_difference(values.shape[axis], values.device)(values, axis) for axis in axes], 2)
 
 
-def standardise_locally(values: Tensor, sigma_voxels: float, noise: float) -> Tensor:
+def standardize_locally(values: Tensor, sigma_voxels: float, noise: float) -> Tensor:
     """Zero mean and unit contrast in every Gaussian window; contrast below `noise` is not amplified."""
     detail = values - blur(values, sigma_voxels)
     return detail * (blur(detail.square(), sigma_voxels) + noise**2).rsqrt()
 
 
 def without_spots(values: Tensor, radius_voxels: int) -> Tensor:
-    """A grey opening: removes what is bright and narrower than the window, and leaves edges where they are."""
+    """A gray opening: removes what is bright and narrower than the window, and leaves edges where they are."""
     if not radius_voxels:
         return values
     for sign in (-1, 1):
@@ -56,7 +56,7 @@ def without_spots(values: Tensor, radius_voxels: int) -> Tensor:
     return values
 
 
-def _centres(size: int) -> Tensor:
+def _centers(size: int) -> Tensor:
     return (torch.arange(size, dtype=torch.float64) + 0.5) / size
 
 
@@ -70,19 +70,19 @@ def _gaussian(size: int, sigma_voxels: float, device: torch.device) -> AxisFilte
 @lru_cache(maxsize=256)
 def _linear(old_size: int, new_size: int, extrapolate: bool, device: torch.device) -> AxisFilter:
     if extrapolate and old_size > 1:
-        position = _centres(new_size) * old_size - 0.5
+        position = _centers(new_size) * old_size - 0.5
         left = position.floor().clamp(0, old_size - 2)[:, None]
         index, fraction = torch.arange(old_size), position[:, None] - left
         weights = (index == left) * (1 - fraction) + (index == left + 1) * fraction
     else:
-        distance = (_centres(new_size)[:, None] - _centres(old_size)).abs() * min(old_size, new_size)
+        distance = (_centers(new_size)[:, None] - _centers(old_size)).abs() * min(old_size, new_size)
         weights = (1 - distance).clamp(min=0)
     return AxisFilter(weights / weights.sum(1, keepdim=True), device)
 
 
 @lru_cache(maxsize=64)
 def _cubic(control_count: int, size: int, device: torch.device) -> AxisFilter:
-    distance = (_centres(size)[:, None] * (control_count - 3) + 1 - torch.arange(control_count)).abs()
+    distance = (_centers(size)[:, None] * (control_count - 3) + 1 - torch.arange(control_count)).abs()
     weights = ((2 - distance).clamp(min=0) ** 3 - 4 * (1 - distance).clamp(min=0) ** 3) / 6
     return AxisFilter(weights, device)
 

@@ -21,7 +21,7 @@ def jacobian_determinant(displacement: Tensor) -> Tensor:
 
 
 def smallest_cell_determinant(displacement: Tensor) -> Tensor:
-    """For each cell between voxel centres, the least volume ratio at its corners under linear interpolation.
+    """For each cell between voxel centers, the least volume ratio at its corners under linear interpolation.
 
     Central differences miss a fold that is one voxel wide; these one-sided ones do not.
     """

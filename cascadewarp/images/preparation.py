@@ -72,7 +72,7 @@ def _bounded_shape(raster: Raster, spacing_mm: float) -> list[int]:
 
 
 def _fill_gaps(values: Tensor) -> Tensor:
-    """NaN and infinity take the mean of their neighbours, or the lowest value where there are none."""
+    """NaN and infinity take the mean of their neighbors, or the lowest value where there are none."""
     if values.sum().isfinite():
         return values
     known = values.isfinite()

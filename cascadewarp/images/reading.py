@@ -24,7 +24,7 @@ _SLICE_TOLERANCE = 0.25  # of the distance between slices; one missing slice put
 
 
 def read_image(source: ImageSource, role: str) -> sitk.Image:
-    """`role` names the input in messages. A single slice becomes 2D, colour becomes grey, and alpha is ignored."""
+    """`role` names the input in messages. A single slice becomes 2D, color becomes gray, and alpha is ignored."""
     name = f"The {role}" if isinstance(source, sitk.Image) else f"The {role} {os.fspath(source)}"
     image = source if isinstance(source, sitk.Image) else _read_path(Path(source), name)
     _check_size(image.GetSize(), image.GetNumberOfComponentsPerPixel(), name)
@@ -33,7 +33,7 @@ def read_image(source: ImageSource, role: str) -> sitk.Image:
         image = image[tuple(0 if other == axis else slice(None) for other in range(image.GetDimension()))]
     if min(image.GetSize()) < MIN_SIDE[image.GetDimension()]:
         raise InputError(f"{name} is only {_spell(image.GetSize())} pixels; pick a whole radiograph or volume.")
-    return _grey(image, name)
+    return _gray(image, name)
 
 
 def read_overlay(source: ImageSource, image: sitk.Image, role: str) -> sitk.Image:
@@ -84,7 +84,7 @@ def _read_file(path: Path, name: str) -> sitk.Image:
     if is_picture_file(path):
         with suppress(UnidentifiedImageError), Image.open(path) as picture:  # ITK knows more kinds of TIFF
             _check_size(picture.size, len(picture.getbands()), name)
-            if picture.mode == "LA":  # ITK cannot read grey with alpha
+            if picture.mode == "LA":  # ITK cannot read gray with alpha
                 return sitk.GetImageFromArray(np.asarray(picture.getchannel("L")))
             image_io = _PICTURE_READERS.get(picture.format or "", "")  # downloads often have the wrong ending
             if image_io in ("BMPImageIO", "JPEGImageIO"):  # ITK makes up the rest of a cut one; Pillow raises
@@ -162,19 +162,19 @@ def _too_large(subject: str, dimension: int) -> InputError:
     return InputError(f"{subject} past the limit of {limit} values; crop or downsample it.")
 
 
-def _grey(image: sitk.Image, name: str) -> sitk.Image:
+def _gray(image: sitk.Image, name: str) -> sitk.Image:
     channels = image.GetNumberOfComponentsPerPixel()
     if channels > 4 or "complex" in image.GetPixelIDTypeAsString():
-        raise InputError(f"{name} is neither a grey nor a colour image; pick one with one value per pixel.")
+        raise InputError(f"{name} is neither a gray nor a color image; pick one with one value per pixel.")
     if "vector" not in image.GetPixelIDTypeAsString():
         return image
     if channels < 3:
         return sitk.VectorIndexSelectionCast(image, 0)
-    colour = sitk.GetArrayViewFromImage(image)
-    mean = (colour[..., 0].astype(np.float32) + colour[..., 1] + colour[..., 2]) / 3
-    grey = sitk.GetImageFromArray((mean if colour.dtype.kind == "f" else mean.round()).astype(colour.dtype), False)
-    grey.CopyInformation(image)
-    return grey
+    color = sitk.GetArrayViewFromImage(image)
+    mean = (color[..., 0].astype(np.float32) + color[..., 1] + color[..., 2]) / 3
+    gray = sitk.GetImageFromArray((mean if color.dtype.kind == "f" else mean.round()).astype(color.dtype), False)
+    gray.CopyInformation(image)
+    return gray
 
 
 def _spell(size: tuple[int, ...]) -> str:

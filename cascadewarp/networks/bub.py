@@ -58,7 +58,7 @@ class BUB(nn.Module):
         self.enlarge = nn.ModuleList(nn.Sequential(doubling_convolution(2, a, b, 4), activation()) for a, b in steps)
         self.merge = nn.ModuleList(nn.Sequential(convolution(2, 2 * b, b), activation()) for _, b in steps)
         for layer in [*self.down.modules(), *self.merge.modules()]:
-            if isinstance(layer, nn.Conv2d):  # nothing normalises these, so they must preserve the variance
+            if isinstance(layer, nn.Conv2d):  # nothing normalizes these, so they must preserve the variance
                 nn.init.kaiming_normal_(layer.weight)
         self.head = near_zero(nn.Conv2d(rising[-1], 2, 4, padding=2))  # from 64 cells to their 65 corners
 

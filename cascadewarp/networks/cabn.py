@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from cascadewarp.geometry.fields import compose, sample
-from cascadewarp.geometry.filters import blur, evaluate_bspline, gradient, resize, standardise_locally
+from cascadewarp.geometry.filters import blur, evaluate_bspline, gradient, resize, standardize_locally
 from cascadewarp.geometry.mapping import Mapping
 from cascadewarp.networks.bub import BUB, CONTROL_CELLS
 from cascadewarp.networks.ccab import CCAB
@@ -54,7 +54,7 @@ class CABN(nn.Module):
 
 def _even_contrast(image: Tensor) -> Tensor:
     intensity, lungs = image.split(1, 1)
-    return torch.cat([standardise_locally(intensity, image.shape[-1] / 20, noise=0.02), 2 * lungs - 1], 1)
+    return torch.cat([standardize_locally(intensity, image.shape[-1] / 20, noise=0.02), 2 * lungs - 1], 1)
 
 
 def _compare(fixed: Tensor, warped: Tensor) -> Tensor:

@@ -44,7 +44,7 @@ class CCAB(nn.Module):
         with reduced_precision(fixed.device):
             for fixed_stage, moving_stage, stitch in zip(self.fixed_branch, self.moving_branch, self.stitches):
                 fixed, moving = stitch(fixed_stage(fixed), moving_stage(moving))
-        # Unscaled, one optimiser step on this many inputs would saturate the tanh.
+        # Unscaled, one optimizer step on this many inputs would saturate the tanh.
         return limited_affine(self.head(torch.cat([fixed, moving], 1).flatten(1).float()) / 8)
 
 

@@ -8,10 +8,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cascadewarp.geometry.fields import compose, integrate, voxel_size, warp
-from cascadewarp.geometry.filters import resize, standardise_locally
+from cascadewarp.geometry.filters import resize, standardize_locally
 from cascadewarp.geometry.mapping import Mapping
 from cascadewarp.networks.layers import channels_last, convolution, doubling_convolution, near_zero, reduced_precision
-from cascadewarp.networks.pcnet_blocks import CORRELATION_OFFSETS, DFI, NFF, Encoder, LocalCorrelation, normalised
+from cascadewarp.networks.pcnet_blocks import CORRELATION_OFFSETS, DFI, NFF, Encoder, LocalCorrelation, normalized
 from cascadewarp.similarity.overlap import ORGAN_CHANNELS
 
 
@@ -32,12 +32,12 @@ class DecodingBlock(nn.Module):
     def __init__(self, inputs: int, width: int, fields: int, architecture: PCNetArchitecture) -> None:
         super().__init__()
         self.squarings = architecture.squarings
-        self.enlarge = nn.Sequential(doubling_convolution(3, inputs, width, 4, bias=False), normalised(width))
+        self.enlarge = nn.Sequential(doubling_convolution(3, inputs, width, 4, bias=False), normalized(width))
         self.dfi, self.nff = DFI(fields, architecture.dfi_width), NFF(width)
         self.correlation = LocalCorrelation(width) if architecture.correlation else None
         last = fields == len(architecture.widths) - 1
         if self.correlation:
-            self.mix = nn.Sequential(convolution(3, 3 * width + len(CORRELATION_OFFSETS), width), normalised(width))
+            self.mix = nn.Sequential(convolution(3, 3 * width + len(CORRELATION_OFFSETS), width), normalized(width))
         self.outputs = width if self.correlation else 3 * width
         hidden = [convolution(3, self.outputs, width)] if last else []
         self.head = nn.Sequential(*hidden, near_zero(convolution(3, width if last else self.outputs, 3)))
@@ -76,7 +76,7 @@ class PCNet(nn.Module):
         self.correlation = LocalCorrelation(width) if architecture.correlation else None
         inputs = 2 * width + architecture.correlation * len(CORRELATION_OFFSETS)
         self.bottleneck = nn.Sequential(
-            convolution(3, inputs, width), normalised(width), convolution(3, width, width), normalised(width)
+            convolution(3, inputs, width), normalized(width), convolution(3, width, width), normalized(width)
         )
         self.head = near_zero(convolution(3, width, 3))
         self.blocks = nn.ModuleList()
@@ -105,4 +105,4 @@ class PCNet(nn.Module):
         if not self.architecture.anatomy:
             return intensity
         organs = functional.pad(organs, [0, 0] * 3 + [0, ORGAN_CHANNELS - organs.shape[1]])
-        return torch.cat([intensity, standardise_locally(intensity, 2, noise=0.03) / 2, organs], 1)
+        return torch.cat([intensity, standardize_locally(intensity, 2, noise=0.03) / 2, organs], 1)

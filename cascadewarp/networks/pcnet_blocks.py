@@ -22,13 +22,13 @@ class InstanceNorm(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         images = [features] if len(features) == 1 else features.split(1)
-        normalised = [
+        normalized = [
             functional.batch_norm(image, None, None, self.weight, self.bias, training=True) for image in images
         ]
-        return normalised[0] if len(features) == 1 else torch.cat(normalised)
+        return normalized[0] if len(features) == 1 else torch.cat(normalized)
 
 
-def normalised(width: int) -> nn.Module:
+def normalized(width: int) -> nn.Module:
     return nn.Sequential(InstanceNorm(width), activation())
 
 
@@ -38,8 +38,8 @@ class ResidualStage(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         self.reduce = convolution(3, inputs, outputs, stride=2)
-        self.change = nn.Sequential(normalised(outputs), convolution(3, outputs, outputs))
-        self.finish = normalised(outputs)
+        self.change = nn.Sequential(normalized(outputs), convolution(3, outputs, outputs))
+        self.finish = normalized(outputs)
 
     def forward(self, features: Tensor) -> Tensor:
         reduced = self.reduce(features)
@@ -49,10 +49,10 @@ class ResidualStage(nn.Module):
 class Encoder(nn.Module):
     def __init__(self, channels: int, widths: Sequence[int], full_resolution: bool) -> None:
         super().__init__()
-        # A kernel of 4 keeps the halved grid centred on the full one.
+        # A kernel of 4 keeps the halved grid centered on the full one.
         first = convolution(3, channels, widths[0], *((3, 1) if full_resolution else (4, 2)))
         stages = (ResidualStage(a, b) for a, b in pairwise(widths))
-        self.stages = nn.ModuleList([nn.Sequential(first, normalised(widths[0])), *stages])
+        self.stages = nn.ModuleList([nn.Sequential(first, normalized(widths[0])), *stages])
 
     def forward(self, images: Tensor) -> list[Tensor]:
         """Features, the coarsest first."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cascadewarp.anatomy.recognition import Recognised
+from cascadewarp.anatomy.recognition import Recognized
 from cascadewarp.geometry.arrays import to_array
 from cascadewarp.geometry.fields import inside
 from cascadewarp.geometry.filters import resize
@@ -27,7 +27,7 @@ class Assessment:
     figures: dict[str, object]
 
 
-def assess(found: Recognised, mapping: Mapping, options: Options) -> Assessment:
+def assess(found: Recognized, mapping: Mapping, options: Options) -> Assessment:
     pair, task = found.pair, found.task
     spacing_mm = task.alignment_spacings_mm[-1]
     shape = pair.fixed.intensity.shape_at(spacing_mm)

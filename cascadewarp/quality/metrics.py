@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import SimpleITK as sitk
 
-from cascadewarp.deformation import Deformation, values_at, voxel_centres_mm
 from cascadewarp.geometry.arrays import to_array
+from cascadewarp.transform.deformation import Deformation, values_at, voxel_centers_mm
 
 MAX_SAMPLES = 250_000
 INFORMATION_BINS = 32
-HISTOGRAM_EDGES = 2 ** np.linspace(-2, 2, 42)  # the middle bin is centred on 1; the outer two are open
+HISTOGRAM_EDGES = 2 ** np.linspace(-2, 2, 42)  # the middle bin is centered on 1; the outer two are open
 
 
 def lattice(image: sitk.Image, most: int = MAX_SAMPLES) -> sitk.Image:
@@ -40,7 +40,7 @@ def measure(
             "ncc": round(float(np.corrcoef(a, b)[0, 1]), 4) if varied else None,
             "mutual_information_bits": round(mutual_information_bits(a, b), 4) if varied else None,
         }
-    overlap_mm = voxel_centres_mm(grid, np.argwhere(seen if seen.any() else ~seen))
+    overlap_mm = voxel_centers_mm(grid, np.argwhere(seen if seen.any() else ~seen))
     figures["jacobian"] = _jacobian_figures(deformation, values_at(deformation.jacobian, overlap_mm)[:, 0])
     figures["inverse_consistency"] = deformation.round_trip_error()
     return figures

@@ -12,7 +12,7 @@ from cascadewarp.images.intensity import background_value, sample_values
 if TYPE_CHECKING:
     from cascadewarp.result import Result
 
-JACOBIAN_RANGE = 2  # the colours run from 1/2 to 2
+JACOBIAN_RANGE = 2  # the colors run from 1/2 to 2
 _SIDE_PIXELS = 400
 _CAPTION_PIXELS = 28
 _BLUE_WHITE_RED = np.array([[33, 102, 172], [247, 247, 247], [178, 24, 43]])
@@ -47,8 +47,8 @@ def pictures(result: "Result") -> dict[str, Panels]:
 
 def jacobian_rgb(ratios: np.ndarray) -> np.ndarray:
     position = np.log(np.nan_to_num(ratios, nan=1).clip(1e-9)) / np.log(JACOBIAN_RANGE)
-    colours = np.stack([np.interp(position, [-1, 0, 1], channel) for channel in _BLUE_WHITE_RED.T], -1)
-    return np.where((ratios <= 0)[..., None], _FOLDING_RGB, colours)
+    colors = np.stack([np.interp(position, [-1, 0, 1], channel) for channel in _BLUE_WHITE_RED.T], -1)
+    return np.where((ratios <= 0)[..., None], _FOLDING_RGB, colors)
 
 
 def overview(panels: Panels) -> Image.Image:
@@ -69,27 +69,27 @@ def _panels(result: "Result", direction: np.ndarray, shift_mm: np.ndarray) -> Pa
     if result.opposite_polarity:
         moving_window = moving_window[::-1]
     plain, small = _view(result.fixed, grid), _shrunk(moving_image)
-    fixed, shown = _grey(plain, window), ~np.isnan(plain)
-    before, warped = (shown * _grey(_view(small, grid, way), moving_window) for way in (None, result.transform))
+    fixed, shown = _gray(plain, window), ~np.isnan(plain)
+    before, warped = (shown * _gray(_view(small, grid, way), moving_window) for way in (None, result.transform))
     rows, columns = np.indices(fixed.shape) // (_SIDE_PIXELS // 8)
-    colours = jacobian_rgb(_view(to_image(result.deformation.jacobian), grid))
+    colors = jacobian_rgb(_view(to_image(result.deformation.jacobian), grid))
     panels = {
         "fixed": fixed,
-        "moving": _grey(_view(small, _plane(moving_image, direction, shift_mm)), moving_window),
+        "moving": _gray(_view(small, _plane(moving_image, direction, shift_mm)), moving_window),
         "warped": warped,
         "before": np.stack([before, fixed, before], -1),
         "after": np.stack([warped, fixed, warped], -1),
         "checkerboard": np.where((rows + columns) % 2, fixed, warped),
-        "jacobian": (0.45 * fixed[..., None] + 0.55 * colours) * shown[..., None],
+        "jacobian": (0.45 * fixed[..., None] + 0.55 * colors) * shown[..., None],
     }
     if result.subtraction is not None:
         reach = 0.3 * (window[1] - window[0])
-        panels["subtraction"] = _grey(_view(result.subtraction, grid), (-reach, reach))
+        panels["subtraction"] = _gray(_view(result.subtraction, grid), (-reach, reach))
     return {name: Image.fromarray(panel.astype(np.uint8)) for name, panel in panels.items()}
 
 
 def _plane(image: sitk.Image, direction: np.ndarray, shift_mm: np.ndarray) -> sitk.Image:
-    """A square grid that holds the image's cross-section, `shift_mm` from its centre."""
+    """A square grid that holds the image's cross-section, `shift_mm` from its center."""
     n, cube = image.GetDimension(), cube_to_lps_mm(image)
     spacing_mm = 2 * np.abs(direction.T @ cube[:n, :n]).sum(1)[:2].max() / _SIDE_PIXELS
     origin = cube[:n, n] + shift_mm - direction[:, :2].sum(1) * spacing_mm * (_SIDE_PIXELS - 1) / 2
@@ -119,6 +119,6 @@ def _window(image: sitk.Image) -> tuple[float, float]:
     return float(low), float(max(high, low + 1e-6))
 
 
-def _grey(view: np.ndarray, window: tuple[float, float]) -> np.ndarray:
+def _gray(view: np.ndarray, window: tuple[float, float]) -> np.ndarray:
     black, white = window
     return np.nan_to_num(255 * (view.astype(float) - black) / (white - black)).clip(0, 255)

@@ -107,10 +107,10 @@ def _figure(picture: Image.Image, caption: str) -> str:
 
 
 def _histogram(counts: list[int]) -> str:
-    """The strip under the bars is the colour scale of the Jacobian pictures."""
-    colours = jacobian_rgb(np.sqrt(HISTOGRAM_EDGES[:-1] * HISTOGRAM_EDGES[1:])).astype(int).tolist()
+    """The strip under the bars is the color scale of the Jacobian pictures."""
+    colors = jacobian_rgb(np.sqrt(HISTOGRAM_EDGES[:-1] * HISTOGRAM_EDGES[1:])).astype(int).tolist()
     width, shapes = 400 / len(counts), []
-    for index, (count, rgb) in enumerate(zip(counts, colours)):
+    for index, (count, rgb) in enumerate(zip(counts, colors)):
         height, left = 130 * count / max(counts), f'x="{20 + index * width:.1f}" width="{width:.1f}"'
         shapes.append(f'<rect {left} y="{150 - height:.1f}" height="{height:.1f}" fill="#666" stroke="white"/>')
         shapes.append(f'<rect {left} y="153" height="12" fill="rgb{tuple(rgb)}"/>')

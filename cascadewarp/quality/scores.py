@@ -9,10 +9,10 @@ import SimpleITK as sitk
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from cascadewarp.deformation import Deformation, spread
 from cascadewarp.errors import InputError
+from cascadewarp.images.segments import Segment
 from cascadewarp.quality.metrics import stages
-from cascadewarp.segments import Segment
+from cascadewarp.transform.deformation import Deformation, spread
 
 _MAX_SURFACE_SAMPLES = 20_000
 

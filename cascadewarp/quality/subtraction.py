@@ -6,7 +6,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from cascadewarp.images.intensity import AIR_HU, is_ct, sample_array
-from cascadewarp.resampling import image_like, slabs
+from cascadewarp.transform.resampling import image_like, slabs
 
 _QUANTILES = np.linspace(0, 1, 65)
 _TABLE_SIZE = 65536

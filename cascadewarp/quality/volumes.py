@@ -8,13 +8,13 @@ import SimpleITK as sitk
 from scipy import ndimage
 
 from cascadewarp.anatomy.lungs import LUNG_BELOW_HU, find_lungs
-from cascadewarp.deformation import Deformation, Side, values_at, voxel_centres_mm, within
 from cascadewarp.errors import InputError
 from cascadewarp.geometry.arrays import to_array, to_tensor
 from cascadewarp.images.conversion import to_image, to_raster
 from cascadewarp.images.intensity import AIR_HU, is_ct
+from cascadewarp.images.segments import Labels, Segment, read_segments
 from cascadewarp.quality.metrics import MAX_SAMPLES, lattice
-from cascadewarp.segments import Labels, Segment, read_segments
+from cascadewarp.transform.deformation import Deformation, Side, values_at, voxel_centers_mm, within
 
 _LUNG_SEARCH_VOXELS = 4_000_000
 _MOST_EROSIONS = 6
@@ -77,7 +77,7 @@ def _sizes(way: Deformation, segment: Segment) -> np.ndarray | None:
     size = voxels.size * math.prod(layer.GetSpacing())
     if voxels.size > MAX_SAMPLES:
         voxels = np.random.default_rng(0).choice(voxels, MAX_SAMPLES)
-    points_mm = voxel_centres_mm(layer, np.stack(np.unravel_index(voxels, layer.GetSize()[::-1]), 1))
+    points_mm = voxel_centers_mm(layer, np.stack(np.unravel_index(voxels, layer.GetSize()[::-1]), 1))
     if not (covered := within(way.fixed_grid, points_mm)).any():
         return None
     covered &= within(way.moving_grid, way.carry_points(points_mm, "moving"))

@@ -1,1 +1,1 @@
-"""Per-pair optimisation: the affine alignment before the network, and the deformable refinement after it."""
+"""Per-pair optimization: the affine alignment before the network, and the deformable refinement after it."""

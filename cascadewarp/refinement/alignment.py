@@ -9,7 +9,7 @@ from torch import Tensor
 
 from cascadewarp.geometry.arrays import to_array, to_tensor
 from cascadewarp.geometry.fields import identity_points, voxel_size
-from cascadewarp.geometry.filters import standardise_locally
+from cascadewarp.geometry.filters import standardize_locally
 from cascadewarp.geometry.mapping import Mapping
 from cascadewarp.geometry.raster import Raster
 from cascadewarp.refinement.matching import Matcher, Residuals
@@ -25,14 +25,14 @@ _STRETCH_SPRING = 1.0
 
 
 def align(pair: ScanPair, task: Task) -> Tensor:
-    """Tries the headers, the centres and the best shift of a full search, and carries on with the one that fits."""
+    """Tries the headers, the centers and the best shift of a full search, and carries on with the one that fits."""
     fixed, moving = pair.fixed.intensity, pair.moving.intensity
     by_header = fixed.cube_to_cube(moving)
-    centred = by_header.clone()
-    centred[:, :-1, -1] = 0
+    centered = by_header.clone()
+    centered[:, :-1, -1] = 0
     coarsest, *finer = task.alignment_spacings_mm
     matcher = Matcher(pair, task, coarsest, task.alignment_anatomy_strength)
-    starts = [centred, _search_shift(pair, centred, coarsest)]
+    starts = [centered, _search_shift(pair, centered, coarsest)]
     if 0 < by_header[0, :-1, -1].abs().max() < 1:
         starts.append(by_header)
     rigid = [polish(matcher, start, rigid=True) for start in starts]
@@ -50,7 +50,7 @@ def polish(matcher: Matcher, affine: Tensor, rigid: bool = False) -> Tensor:
     stretching = np.arange(len(basis)) >= len(rotations)
     # Structure alone cannot tell how long a limb is, so without organs or a shared contrast a spring resists stretch.
     spring = stretching * (0 if matcher.pair.same_contrast or matcher.pair.organ_features else _STRETCH_SPRING)
-    damping, travelled = np.where(stretching, _STRETCH_DAMPING, 1e-3) + spring, np.zeros(len(basis))
+    damping, traveled = np.where(stretching, _STRETCH_DAMPING, 1e-3) + spring, np.zeros(len(basis))
     gain, amounts = 2.0, np.zeros(len(basis))  # noise inflates the curvature, so plain steps often fall short
     for _ in range(_STEPS):
         systems = [_normal_equations(term, matcher.shape) for term in matcher.residuals(Mapping(affine))]
@@ -59,10 +59,10 @@ def polish(matcher: Matcher, affine: Tensor, rigid: bool = False) -> Tensor:
         scale = hessian.diagonal().mean() + 1e-9
         if slope @ amounts < 0:  # the last step overshot
             gain /= 2
-        amounts = np.linalg.solve(hessian / scale + np.diag(damping), gain * slope / scale - spring * travelled)
+        amounts = np.linalg.solve(hessian / scale + np.diag(damping), gain * slope / scale - spring * traveled)
         size_voxels = np.linalg.norm(amounts @ basis)
         amounts /= max(1, size_voxels / _LARGEST_STEP_VOXELS)
-        travelled += amounts
+        traveled += amounts
         generator = np.vstack([(amounts @ basis).reshape(n, n + 1) / half_sides[:, None], np.zeros(n + 1)])
         step = torch.matrix_exp(to_tensor(generator))
         affine = affine @ step.to(affine.device)
@@ -94,14 +94,14 @@ def _normal_equations(term: Residuals, shape: Sequence[int]) -> Tensor:
     return torch.cat([hessian, (force @ points.T).view(-1, 1)], 1) / points.shape[1]
 
 
-def _search_shift(pair: ScanPair, centred: Tensor, spacing_mm: float) -> Tensor:
-    """`centred`, moved by the shift at which coarse features correlate most, found for all shifts at once by FFT."""
+def _search_shift(pair: ScanPair, centered: Tensor, spacing_mm: float) -> Tensor:
+    """`centered`, moved by the shift at which coarse features correlate most, found for all shifts at once by FFT."""
     fixed = pair.fixed.intensity.at_spacing(spacing_mm)
     margins = [(size + 1) // 2 for size in pair.moving.intensity.shape_at(spacing_mm)]
     canvas = fixed.cropped([slice(-margin, size + margin) for size, margin in zip(fixed.shape, margins)])
     fixed_organs, moving_organs = pair.organ_features or (None, None)
     pattern = _features(pair.fixed, fixed_organs, pair, spacing_mm).sampled_on(canvas).values
-    moving_to_fixed_mm = fixed.cube_to_lps_mm @ np.linalg.inv(to_array(centred[0]))
+    moving_to_fixed_mm = fixed.cube_to_lps_mm @ np.linalg.inv(to_array(centered[0]))
     scene = (
         Raster(_features(pair.moving, moving_organs, pair, spacing_mm).values, moving_to_fixed_mm)
         .sampled_on(canvas)
@@ -114,13 +114,13 @@ def _search_shift(pair: ScanPair, centred: Tensor, spacing_mm: float) -> Tensor:
     shift_voxels = (np.unravel_index(int(correlation.argmax()), canvas.shape) + sizes // 2) % sizes - sizes // 2
     shift = torch.eye(fixed.dimension + 1)
     shift[:-1, -1] = to_tensor((2 * shift_voxels / fixed.shape)[::-1])
-    return centred @ shift.to(centred.device)
+    return centered @ shift.to(centered.device)
 
 
 def _features(scan: Scan, organs: Raster | None, pair: ScanPair, spacing_mm: float) -> Raster:
     """Channels with a mean near 0, so that mere overlap earns nothing."""
     image = scan.intensity.at_spacing(spacing_mm)
-    features = standardise_locally(image.values, 3, noise=0.05) if pair.same_contrast else mind_ssc(image.values)
+    features = standardize_locally(image.values, 3, noise=0.05) if pair.same_contrast else mind_ssc(image.values)
     if organs:
         features = torch.cat([features, 2 * organs.resized(image.shape).values], 1)
     return image.with_values(features * scan.mask.resized(image.shape).values if scan.mask else features)

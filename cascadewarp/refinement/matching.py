@@ -43,14 +43,14 @@ class Correlation:
     def __init__(self, fixed: Tensor, moving: Tensor, task: Task) -> None:
         self.moving, self.shape = moving, fixed.shape[2:]
         self.ncc = LocalNCC(fixed, task.window_sigma_voxels, task.noise)
-        self.favours_matches = task.favours_matches
+        self.favors_matches = task.favors_matches
 
     def agreement(self, warped: Tensor, weight: Tensor) -> Tensor:
         return weighted_mean(self.ncc(warped), weight)
 
     def residuals(self, warped: Tensor, weight: Tensor) -> Residuals:
         lacking, confidence, correlation = self.ncc.residual(warped)
-        if self.favours_matches:  # as local mutual information would: what has changed between the images pulls little
+        if self.favors_matches:  # as local mutual information would: what has changed between the images pulls little
             correlation.clamp_(0, 1)
             confidence *= 2 * _LEAST_UNEXPLAINED * correlation / (1 + _LEAST_UNEXPLAINED - correlation.square())
         slopes = gradient(warped)

@@ -1,4 +1,4 @@
-"""Normalised cross-correlation (NCC), over the whole image and in Gaussian windows."""
+"""Normalized cross-correlation (NCC), over the whole image and in Gaussian windows."""
 
 import torch
 from torch import Tensor
@@ -33,7 +33,7 @@ class LocalNCC:
     def residual(self, warped: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """As a least-squares problem: the change that `warped` lacks, the weight of each voxel, and the correlation.
 
-        The product of the first two is the closed-form derivative of a window's correlation by the value at its centre.
+        The product of the first two is the closed-form derivative of a window's correlation by the value at its center.
         """
         mean, variance, covariance = self._moments(warped)
         inverse_spread = (variance * self.fixed_variance).rsqrt_()

@@ -1,4 +1,4 @@
-"""Normalised mutual information from a soft joint histogram, which can be differentiated."""
+"""Normalized mutual information from a soft joint histogram, which can be differentiated."""
 
 import torch
 from torch import Tensor
@@ -6,7 +6,7 @@ from torch import Tensor
 _BINS = 32
 
 
-def normalised_mutual_information(fixed: Tensor, warped: Tensor, weight: Tensor) -> Tensor:
+def normalized_mutual_information(fixed: Tensor, warped: Tensor, weight: Tensor) -> Tensor:
     """(H(fixed) + H(warped)) / H(both), from 1 to 2, per batch entry, for intensities in [0, 1]."""
     joint = (_memberships(fixed) * weight.flatten(2)) @ _memberships(warped).transpose(1, 2)
     joint = joint / joint.sum((1, 2), keepdim=True).clamp(min=1e-6)

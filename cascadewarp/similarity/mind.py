@@ -10,16 +10,16 @@ from cascadewarp.geometry.filters import blur
 
 
 def mind_ssc(image: Tensor, sigma_voxels: float = 0.8, noise: float = 0.02) -> Tensor:
-    """How alike each two adjacent neighbours of a voxel are, less their mean: 12 channels in 3D, 4 in 2D."""
+    """How alike each two adjacent neighbors of a voxel are, less their mean: 12 channels in 3D, 4 in 2D."""
     shape = image.shape[2:]
     padded = functional.pad(image, [1, 1] * len(shape), mode="replicate")
 
-    def neighbour(axis: int, offset: int) -> Tensor:
+    def neighbor(axis: int, offset: int) -> Tensor:
         starts = [1 + offset * (other == axis) for other in range(len(shape))]
         return padded[:, :, *(slice(start, start + size) for start, size in zip(starts, shape))]
 
     differences = [
-        neighbour(first, a) - neighbour(second, b)
+        neighbor(first, a) - neighbor(second, b)
         for first, second in combinations(range(len(shape)), 2)
         for a in (-1, 1)
         for b in (-1, 1)

@@ -15,7 +15,7 @@ from cascadewarp.training.randomness import chance, smooth_noise, uniform
 
 
 def random_affine_mm(shape: Sequence[int], spacing_mm: float, settings: Pose) -> Tensor:
-    """From the cube of a grid to millimetres about the origin, randomly turned, scaled, shifted and mirrored."""
+    """From the cube of a grid to millimeters about the origin, randomly turned, scaled, shifted and mirrored."""
     n = len(shape)
     turn = (2 * torch.rand(n, n) - 1).triu(1) * math.radians(settings.rotation_deg)
     log_scale = settings.scale * (0.7 * uniform(-1, 1) + 0.5 * (2 * torch.rand(n) - 1))
@@ -35,7 +35,7 @@ def random_points_mm(shape: Sequence[int], spacing_mm: float, settings: Pose, de
 
 
 def look_up(raster: Raster, points_mm: Tensor, outside: str = "zeros") -> Tensor:
-    """`raster` at points measured from its centre along its own axes; label maps (bytes) are not interpolated."""
+    """`raster` at points measured from its center along its own axes; label maps (bytes) are not interpolated."""
     half_extent_mm = to_tensor(raster.extent_mm[::-1] / 2).view(1, -1, *[1] * raster.dimension).to(points_mm.device)
     mode = "nearest" if raster.values.dtype == torch.uint8 else "bilinear"
     return sample(raster.values.to(points_mm), points_mm / half_extent_mm, mode, outside)

@@ -42,7 +42,7 @@ class Case:
 class CasePair:
     fixed: Case
     moving: Case
-    landmarks_mm: tuple[Tensor, Tensor] | None = None  # from each case's centre along its axes: (1, dimension, count)
+    landmarks_mm: tuple[Tensor, Tensor] | None = None  # from each case's center along its axes: (1, dimension, count)
 
     def swapped(self) -> "CasePair":
         return CasePair(self.moving, self.fixed, self.landmarks_mm and self.landmarks_mm[::-1])
@@ -87,7 +87,7 @@ def pair_up(fixed: Case, moving: Case, landmarks_lps_mm: tuple[np.ndarray, np.nd
     if landmarks_lps_mm is None:
         return CasePair(fixed, moving)
     return CasePair(
-        fixed, moving, (_from_centre(landmarks_lps_mm[0], fixed), _from_centre(landmarks_lps_mm[1], moving))
+        fixed, moving, (_from_center(landmarks_lps_mm[0], fixed), _from_center(landmarks_lps_mm[1], moving))
     )
 
 
@@ -97,7 +97,7 @@ def _labels_on(labels: Raster, grid: Raster) -> Raster:
     return grid.with_values(torch.where(values == 255, 1, values).byte())
 
 
-def _from_centre(points_lps_mm: np.ndarray, case: Case) -> Tensor:
+def _from_center(points_lps_mm: np.ndarray, case: Case) -> Tensor:
     assert case.lps_to_working_mm is not None
     homogeneous = np.vstack([points_lps_mm.T, np.ones(len(points_lps_mm))])
     cube = np.linalg.solve(case.frame.cube_to_lps_mm, case.lps_to_working_mm @ homogeneous)[:-1]

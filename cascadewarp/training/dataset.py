@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from cascadewarp.errors import InputError
+from cascadewarp.files.tables import read_file_table, read_landmark_pair
 from cascadewarp.geometry.arrays import to_tensor
 from cascadewarp.geometry.fields import identity_points
 from cascadewarp.geometry.filters import evaluate_bspline
-from cascadewarp.tables import read_file_table, read_landmark_pair
 from cascadewarp.tasks import Task
 from cascadewarp.training.cases import Case, CasePair, load_cases, pair_up
 

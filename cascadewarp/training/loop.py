@@ -14,7 +14,7 @@ from torch import Tensor, distributed, nn
 from cascadewarp.errors import InputError
 from cascadewarp.networks.weights import Weights, save_weights
 from cascadewarp.training.config import TrainingConfig
-from cascadewarp.training.optimiser import make_optimisers
+from cascadewarp.training.optimizer import make_optimizers
 
 StepReport = Callable[[int, dict[str, float]], None]
 
@@ -30,19 +30,19 @@ class Objective(Protocol):
 def fit(objective: Objective, weights: Weights, config: TrainingConfig, folder: Path, report: StepReport) -> None:
     """Train ``weights.networks[config.network]``, going on from the checkpoint in `folder` if there is one."""
     network = weights.networks[config.network].train().requires_grad_()
-    optimisers = make_optimisers(network, config.learning_rate)
+    optimizers = make_optimizers(network, config.learning_rate)
     rank = distributed.get_rank() if distributed.is_initialized() else 0
     recent: dict[str, list[float]] = defaultdict(list)
-    for step in range(_resume(folder / "checkpoint.pt", config, network, optimisers), config.steps):
+    for step in range(_resume(folder / "checkpoint.pt", config, network, optimizers), config.steps):
         torch.manual_seed(hash((config.seed, rank, step)))  # so that a resumed run sees the same batches
         losses = objective.losses()
         network.zero_grad()
         torch.stack(list(losses.values())).sum().backward()
         _average_gradients(network)
         nn.utils.clip_grad_norm_(network.parameters(), 2.0, error_if_nonfinite=True)
-        for optimiser in optimisers:
-            optimiser.param_groups[0]["lr"] = optimiser.defaults["lr"] * _schedule(step, config.steps)
-            optimiser.step()
+        for optimizer in optimizers:
+            optimizer.param_groups[0]["lr"] = optimizer.defaults["lr"] * _schedule(step, config.steps)
+            optimizer.step()
         for name, value in losses.items():
             recent[name].append(value.item())
         figures = {name: fmean(values) for name, values in recent.items()}
@@ -51,7 +51,7 @@ def fit(objective: Objective, weights: Weights, config: TrainingConfig, folder: 
             with torch.no_grad():
                 figures |= objective.validate()
             network.train()
-            _save(folder, step + 1, config, weights, optimisers, figures)
+            _save(folder, step + 1, config, weights, optimizers, figures)
             recent.clear()
         if rank == 0:
             report(step + 1, figures)
@@ -77,15 +77,15 @@ def _identity_of(config: TrainingConfig) -> dict[str, object]:
     return {key: value for key, value in asdict(config).items() if key not in ("steps", "checkpoint_steps")}
 
 
-def _resume(path: Path, config: TrainingConfig, network: nn.Module, optimisers: list[torch.optim.Optimizer]) -> int:
+def _resume(path: Path, config: TrainingConfig, network: nn.Module, optimizers: list[torch.optim.Optimizer]) -> int:
     if not path.exists():
         return 0
     checkpoint = torch.load(path, map_location="cpu", weights_only=True)
     if checkpoint["config"] != _identity_of(config):
         raise InputError(f"{path.parent} holds a run with another config; pick a new output folder.")
     network.load_state_dict(checkpoint["network"])
-    for optimiser, state in zip(optimisers, checkpoint["optimisers"]):
-        optimiser.load_state_dict(state)
+    for optimizer, state in zip(optimizers, checkpoint["optimizers"]):
+        optimizer.load_state_dict(state)
     return checkpoint["step"]
 
 
@@ -94,14 +94,14 @@ def _save(
     step: int,
     config: TrainingConfig,
     weights: Weights,
-    optimisers: list[torch.optim.Optimizer],
+    optimizers: list[torch.optim.Optimizer],
     figures: dict[str, float],
 ) -> None:
     checkpoint = {
         "step": step,
         "config": _identity_of(config),
         "network": weights.networks[config.network].state_dict(),
-        "optimisers": [optimiser.state_dict() for optimiser in optimisers],
+        "optimizers": [optimizer.state_dict() for optimizer in optimizers],
     }
     folder.mkdir(parents=True, exist_ok=True)
     partial = folder / "partial.tmp"  # an interruption must not cost the last good files

@@ -11,7 +11,7 @@ from cascadewarp.training.augmentation import look_up, random_affine_mm, random_
 from cascadewarp.training.cases import Case, CasePair
 from cascadewarp.training.config import TrainingConfig
 from cascadewarp.training.randomness import chance, pick, uniform
-from cascadewarp.training.views import draw_view, random_centre_mm
+from cascadewarp.training.views import draw_view, random_center_mm
 
 _KNOWN_POINTS = 4000
 
@@ -50,7 +50,7 @@ class PairSource:
 
     def _views(self, pair: CasePair, shape: Sequence[int], known: bool = False) -> ViewPair:
         cube_to_mm = random_affine_mm(shape, self.spacing_mm, self.config.augmentation).to(self.device)
-        cube_to_mm[0, :-1, -1] += random_centre_mm(pair.fixed, shape, self.spacing_mm).flatten().to(self.device)
+        cube_to_mm[0, :-1, -1] += random_center_mm(pair.fixed, shape, self.spacing_mm).flatten().to(self.device)
         grid, mm_to_cube = identity_points(shape, self.device), cube_to_mm.inverse()
         fixed_mm = moving_mm = apply_affine(cube_to_mm, grid)
         landmarks = None

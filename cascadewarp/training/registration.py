@@ -13,7 +13,7 @@ from cascadewarp.geometry.filters import blur, resize
 from cascadewarp.geometry.mapping import Mapping
 from cascadewarp.networks.segmenter import Segmenter
 from cascadewarp.similarity.correlation import LocalNCC, global_ncc, weighted_mean
-from cascadewarp.similarity.information import normalised_mutual_information
+from cascadewarp.similarity.information import normalized_mutual_information
 from cascadewarp.similarity.overlap import encode_organs, one_hot, soft_dice
 from cascadewarp.tasks import TASKS
 from cascadewarp.training.config import TrainingConfig
@@ -92,7 +92,7 @@ class RegistrationObjective:
 
     def _mismatch(self, fixed: Tensor, warped: Tensor, weight: Tensor, whole_image: bool) -> Tensor:
         if self.config.loss.measure == "nmi":
-            return 2 - normalised_mutual_information(fixed, warped, weight)
+            return 2 - normalized_mutual_information(fixed, warped, weight)
         if whole_image:
             return 1 - global_ncc(fixed, warped, weight)
         return 1 - weighted_mean(LocalNCC(fixed, self.config.loss.window_sigma_voxels, noise=0.01)(warped), weight)

@@ -10,8 +10,8 @@ from pathlib import Path
 import torch
 from torch import distributed
 
-from cascadewarp.devices import choose_device
 from cascadewarp.errors import InputError
+from cascadewarp.hardware.devices import choose_device
 from cascadewarp.networks.weights import Weights, build_network, load_weights, shipped_weights
 from cascadewarp.tasks import TASKS, Task
 from cascadewarp.training.config import TrainingConfig

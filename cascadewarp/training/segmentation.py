@@ -17,7 +17,7 @@ from cascadewarp.training.augmentation import random_points_mm
 from cascadewarp.training.cases import Case
 from cascadewarp.training.config import TrainingConfig
 from cascadewarp.training.randomness import chance, pick
-from cascadewarp.training.views import draw_view, random_centre_mm, to_classes
+from cascadewarp.training.views import draw_view, random_center_mm, to_classes
 
 
 @dataclass
@@ -62,7 +62,7 @@ class SegmentationObjective:
     def _view(self, case: Case) -> tuple[Tensor, Tensor]:
         points_mm = random_points_mm(self.shape, self.spacing_mm, self.config.augmentation, self.device)
         if case.image:
-            points_mm += random_centre_mm(case, self.shape, self.spacing_mm).to(self.device)
+            points_mm += random_center_mm(case, self.shape, self.spacing_mm).to(self.device)
         image, classes = draw_view(case, points_mm, self.spacing_mm, self.config)
         return 1 - image if chance(self.config.augmentation.negative_share) else image, classes
 

@@ -14,7 +14,7 @@ from cascadewarp.training.config import TrainingConfig
 from cascadewarp.training.randomness import chance, pick
 
 
-def random_centre_mm(case: Case, shape: Sequence[int], spacing_mm: float) -> Tensor:
+def random_center_mm(case: Case, shape: Sequence[int], spacing_mm: float) -> Tensor:
     """A place for a patch, anywhere that it fits in the case."""
     slack_mm = to_tensor((case.frame.extent_mm - [size * spacing_mm for size in shape])[::-1]).clamp(min=0)
     return (slack_mm * (torch.rand(len(shape)) - 0.5)).view(1, -1, *[1] * len(shape))

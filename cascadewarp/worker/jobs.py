@@ -9,16 +9,16 @@ from typing import Any
 
 import SimpleITK as sitk
 
-from cascadewarp.deformation import field_raster
 from cascadewarp.errors import InputError
 from cascadewarp.images.reading import read_image
-from cascadewarp.images.transforms import to_transform
-from cascadewarp.messages import Message, take_image, transform_arrays
+from cascadewarp.images.segments import Segment
 from cascadewarp.quality.pictures import pictures
 from cascadewarp.quality.report import report_html
 from cascadewarp.quality.volumes import lung_segments, volume_change
 from cascadewarp.result import Result
-from cascadewarp.segments import Segment
+from cascadewarp.transform.deformation import field_raster
+from cascadewarp.transform.export import to_transform
+from cascadewarp.worker.messages import Message, take_image, transform_arrays
 
 
 def run(request: Message) -> Message:

@@ -1,10 +1,10 @@
-"""The child process in which a host application runs the engine: `python -m cascadewarp.worker`.
+"""The worker's loop: `python -m cascadewarp.worker`.
 
 It speaks over its standard input and output, and ends as soon as its input closes, so it never outlives the host.
-After a greeting line, both sides send the messages of `cascadewarp.messages`. The worker's first is `ready`; if it ends
+After a greeting line, both sides send the messages of `messages.py`. The worker's first is `ready`; if it ends
 before that, PyTorch did not load.
 
-    host -> worker   register {options, transform_only}, one of the jobs in `cascadewarp.jobs`, cancel
+    host -> worker   register {options, transform_only}, one of the jobs in `jobs.py`, cancel
     worker -> host   device {name}, progress {fraction, stage}, and last one of
                      result, refused {text}, error {text, details}, cancelled
 """
@@ -19,8 +19,8 @@ from pathlib import Path
 from typing import IO, Any
 
 import cascadewarp
-from cascadewarp.messages import GREETING, Message, take_image, transform_arrays
-from cascadewarp.runtime import tune_runtime
+from cascadewarp.hardware.runtime import tune_runtime
+from cascadewarp.worker.messages import GREETING, Message, take_image, transform_arrays
 
 OLDEST_TORCH = "2.2"
 _INPUTS = ("fixed", "moving", "fixed_mask", "moving_mask")
@@ -95,7 +95,7 @@ def _serve(request: Message, send: Callable[[Message], None]) -> None:
     if request.kind == "register":
         _register(request, send)
     else:
-        from cascadewarp import jobs
+        from cascadewarp.worker import jobs
 
         send(jobs.run(request))
 
@@ -104,7 +104,7 @@ def _register(request: Message, send: Callable[[Message], None]) -> None:
     def report(fraction: float, stage: str) -> None:
         send(Message("progress", {"fraction": float(fraction), "stage": stage}))
 
-    from cascadewarp.devices import choose_device, describe_device
+    from cascadewarp.hardware.devices import choose_device, describe_device
     from cascadewarp.quality.report import provenance
 
     options = request.values["options"]
@@ -127,7 +127,3 @@ def _register(request: Message, send: Callable[[Message], None]) -> None:
     facts = provenance(result.report, Path(options["weights"]) if options.get("weights") else None)
     facts["masks"] = [side for side in ("fixed", "moving") if f"{side}_mask" in images]
     send(Message("result", {"report": result.report | facts}, arrays))
-
-
-if __name__ == "__main__":
-    main()

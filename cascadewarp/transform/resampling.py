@@ -7,12 +7,12 @@ import SimpleITK as sitk
 import torch
 from torch import Tensor
 
-from cascadewarp.deformation import Deformation
 from cascadewarp.geometry.arrays import to_array, to_tensor
 from cascadewarp.geometry.banded import AxisFilter, filter_axes
 from cascadewarp.geometry.fields import apply_affine, identity_points, inside, sample
 from cascadewarp.geometry.raster import Raster
 from cascadewarp.images.conversion import cube_to_lps_mm
+from cascadewarp.transform.deformation import Deformation
 
 _SLAB_VOXELS = 500_000
 
@@ -68,14 +68,14 @@ def _on_grid(raster: Raster, grid: sitk.Image) -> Iterator[tuple[slice, Tensor]]
     raster = Raster(raster.values, np.linalg.solve(cube_to_lps_mm(grid), raster.cube_to_lps_mm)).upright()
     to_raster = np.linalg.inv(raster.cube_to_lps_mm)
     scales, shifts = np.diag(to_raster)[-2::-1], to_raster[-2::-1, -1]
-    centres = [(2 * np.arange(size) + 1) / size - 1 for size in shape]
+    centers = [(2 * np.arange(size) + 1) / size - 1 for size in shape]
     if not np.allclose(to_raster[:-1, :-1], np.diag(scales[::-1]), atol=1e-6):
         for rows in slabs(shape):
-            points = to_tensor(np.meshgrid(centres[0][rows], *centres[1:], indexing="ij")[::-1])[None]
+            points = to_tensor(np.meshgrid(centers[0][rows], *centers[1:], indexing="ij")[::-1])[None]
             yield rows, sample(raster.values, apply_affine(to_tensor(to_raster)[None], points))
         return
     # With parallel axes, interpolation is one small matrix for each.
-    first, *others = map(_interpolation, (c * a + b for c, a, b in zip(centres, scales, shifts)), raster.shape)
+    first, *others = map(_interpolation, (c * a + b for c, a, b in zip(centers, scales, shifts)), raster.shape)
     device = raster.values.device
     in_plane = [AxisFilter(matrix, device) for matrix in others]
     for rows in slabs(shape):

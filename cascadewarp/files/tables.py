@@ -36,7 +36,7 @@ def read_landmark_pair(row: dict[str, Path], dimension: int) -> tuple[np.ndarray
 
 
 def read_landmarks(path: Path, dimension: int) -> np.ndarray:
-    """Points in LPS millimetres, ``(count, dimension)``, from an x,y[,z] table or a Slicer .mrk.json or .fcsv file."""
+    """Points in LPS millimeters, ``(count, dimension)``, from an x,y[,z] table or a Slicer .mrk.json or .fcsv file."""
     return PointFile(path, dimension).points_mm
 
 
@@ -72,7 +72,7 @@ class PointFile:
         document = json.loads(_read_text(path))
         markup, *others = document["markups"]
         if others or markup.get("type") in ("ROI", "Plane") or markup.get("coordinateUnits", "mm") != "mm":
-            raise InputError(f"{path} is not one list of points, line, angle or curve in millimetres; save it as one.")
+            raise InputError(f"{path} is not one list of points, line, angle or curve in millimeters; save it as one.")
         if any(point.get("positionStatus", "defined") != "defined" for point in markup["controlPoints"]):
             raise InputError(f"{path} has points that are not placed; place or delete them.")
         for measurement in markup.get("measurements", []):

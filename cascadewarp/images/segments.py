@@ -54,7 +54,7 @@ def read_segments(source: Labels, image: sitk.Image, role: str) -> list[Segment]
 
 
 def read_layers(source: ImageSource, image: sitk.Image, role: str) -> tuple[list[sitk.Image], dict[str, str]]:
-    """The scalar layers of `source`, and if it is a Slicer segmentation, the tags that name and colour its segments."""
+    """The scalar layers of `source`, and if it is a Slicer segmentation, the tags that name and color its segments."""
     if not isinstance(source, sitk.Image) and Path(source).name.lower().endswith(".seg.nrrd"):
         try:
             source = sitk.ReadImage(str(source))

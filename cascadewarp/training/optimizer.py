@@ -25,7 +25,7 @@ class Muon(torch.optim.Optimizer):
                 parameter.sub_(update.view_as(parameter), alpha=group["lr"] * size_of_adam_step)
 
 
-def make_optimisers(network: nn.Module, learning_rate: float) -> list[torch.optim.Optimizer]:
+def make_optimizers(network: nn.Module, learning_rate: float) -> list[torch.optim.Optimizer]:
     hidden = {p for p in network.parameters() if p.ndim > 2 and min(p.shape[:2]) >= _SMALLEST_SIDE}
     return [
         Muon([p for p in network.parameters() if p in hidden], learning_rate),

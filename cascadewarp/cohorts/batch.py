@@ -16,7 +16,7 @@ import torch
 from torch import distributed
 
 from cascadewarp.errors import InputError
-from cascadewarp.folders import (
+from cascadewarp.files.folders import (
     check_folder,
     check_result_folder,
     complete_report,
@@ -24,13 +24,13 @@ from cascadewarp.folders import (
     new_file,
     set_aside,
 )
+from cascadewarp.files.tables import read_file_table, table_text
 from cascadewarp.images.reading import read_image
 from cascadewarp.options import Options
 from cascadewarp.pipeline import register
 from cascadewarp.quality.report import provenance
 from cascadewarp.result import Result
 from cascadewarp.stages import Progress
-from cascadewarp.tables import read_file_table, table_text
 
 _SCORING = ("fixed_labels", "moving_labels", "fixed_landmarks", "moving_landmarks")
 _FILE_COLUMNS = ("fixed", "moving", "fixed_mask", "moving_mask", *_SCORING)
@@ -137,7 +137,7 @@ def _resume(row: Files, folder: Path, inputs: set[Path], recipe: str) -> Line:
     """The line of a saved result that is still current. Any other result is set aside."""
     with suppress(InputError, OSError):  # the row meets these again when it runs, and reports them
         if (saved := complete_report(folder)) and saved.get("fingerprint") == _fingerprint(row, recipe):
-            return _summarise(saved) | {"resumed": True}
+            return _summarize(saved) | {"resumed": True}
     with suppress(InputError, OSError):
         set_aside(folder, inputs)
     return {}
@@ -153,13 +153,13 @@ def _run_row(
         result.report["fingerprint"] = fingerprint
         result.save(folder)
         discard_outdated(folder, inputs)
-        return _summarise(result.record)
+        return _summarize(result.record)
     except Exception as error:  # whatever one pair raises, the others are still wanted
         message = " ".join(str(error).split()) or type(error).__name__
         return {"verdict": "refused" if isinstance(error, InputError) else "error", "message": message}
 
 
-def _summarise(record: dict[str, Any]) -> Line:
+def _summarize(record: dict[str, Any]) -> Line:
     metrics, labels, landmarks = record["metrics"], record.get("labels", {}), record.get("landmarks", {})
     line = {name: record[name] for name in ("verdict", "task", "seconds", "distance_unit")}
     for stage, suffix in (("after", ""), ("before", "_before")):
@@ -175,7 +175,7 @@ def _summarise(record: dict[str, Any]) -> Line:
 
 def _recipe(options: Options, both_ways: bool) -> str:
     """All that decides a result apart from a row's files: the options, the weights and the engine itself."""
-    engine = sorted(path for kind in ("py", "npz") for path in Path(__file__).parent.rglob(f"*.{kind}"))
+    engine = sorted(path for kind in ("py", "npz") for path in Path(__file__).parents[1].rglob(f"*.{kind}"))
     if options.weights and not options.weights.is_file():
         raise InputError(f"The weights file {options.weights} does not exist; check its path.")
     weights = _content(options.weights) if options.weights else ""

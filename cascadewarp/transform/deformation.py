@@ -18,8 +18,8 @@ from cascadewarp.geometry.raster import Raster
 from cascadewarp.images.conversion import cube_to_lps_mm
 from cascadewarp.images.intensity import background_value
 from cascadewarp.images.reading import ImageSource
-from cascadewarp.images.transforms import to_transform
-from cascadewarp.segments import looks_like_labels, read_layers
+from cascadewarp.images.segments import looks_like_labels, read_layers
+from cascadewarp.transform.export import to_transform
 
 Side = Literal["fixed", "moving"]
 
@@ -37,7 +37,7 @@ class Deformation:
     field: Raster | None
     fixed_grid: sitk.Image  # only the geometry of these two matters
     moving_grid: sitk.Image
-    calibrated: bool = True  # if not, a millimetre of the header is none in the patient
+    calibrated: bool = True  # if not, a millimeter of the header is none in the patient
     magnification: float = 1.0  # the area ratio between two films, which is no change in the patient
 
     @cached_property
@@ -64,9 +64,9 @@ class Deformation:
             cells = np.ceil(cells / max(1, (cells.prod() / _MAX_INVERSE_CELLS) ** (1 / n)))
             cube = cube @ np.diag([*(cells + 2) / cells, 1])  # where an ITK field ends, it jumps to zero
             shape = [int(count) + 2 for count in cells[::-1]]
-            centres = to_array(identity_points(shape, torch.device("cpu"))).reshape(n, -1).T
-            sources = transformed(np.linalg.solve(cube, self.affine_mm), self._to_fixed(transformed(cube, centres)))
-            field = Raster(to_tensor((sources - centres).T).view(1, n, *shape), cube)
+            centers = to_array(identity_points(shape, torch.device("cpu"))).reshape(n, -1).T
+            sources = transformed(np.linalg.solve(cube, self.affine_mm), self._to_fixed(transformed(cube, centers)))
+            field = Raster(to_tensor((sources - centers).T).view(1, n, *shape), cube)
         return Deformation(affine_mm, field, self.moving_grid, self.fixed_grid, self.calibrated, 1 / self.magnification)
 
     @property
@@ -79,7 +79,7 @@ class Deformation:
         return self.fixed_grid if side == "fixed" else self.moving_grid
 
     def unit_mm(self, side: Side) -> float:
-        """The header's millimetres in one `distance_unit` of that image."""
+        """The header's millimeters in one `distance_unit` of that image."""
         spacing = self.grid(side).GetSpacing()
         return 1.0 if self.calibrated else math.prod(spacing) ** (1 / len(spacing))
 
@@ -97,7 +97,7 @@ class Deformation:
     def carry(self, source: ImageSource, to: Side = "fixed", labels: bool | None = None) -> sitk.Image:
         """A copy, on the grid of the image `to`, of an image or segmentation that lies with the other image.
 
-        `labels` keeps whole values, by nearest neighbour; None judges by the pixels.
+        `labels` keeps whole values, by nearest neighbor; None judges by the pixels.
         """
         layers, tags = read_layers(source, self.grid("moving" if to == "fixed" else "fixed"), "image to carry")
         moved = self.carry_layers(layers, to, bool(tags) or looks_like_labels(layers[0]) if labels is None else labels)
@@ -156,7 +156,7 @@ def within(image: sitk.Image, points_mm: np.ndarray) -> np.ndarray:
     return np.abs(transformed(np.linalg.inv(cube_to_lps_mm(image)), points_mm)).max(1) <= 1
 
 
-def voxel_centres_mm(image: sitk.Image, indices: np.ndarray) -> np.ndarray:
+def voxel_centers_mm(image: sitk.Image, indices: np.ndarray) -> np.ndarray:
     """`indices` are ``(count, dimension)``, in the order of the image's array."""
     return transformed(cube_to_lps_mm(image), (2 * indices[:, ::-1] + 1) / image.GetSize() - 1)
 

@@ -1,0 +1,1 @@
+"""Many pairs in one run, which can be resumed and spread over processes."""

@@ -1,0 +1,1 @@
+"""Which processor does the work, and how its runtime is set up."""

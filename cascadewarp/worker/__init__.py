@@ -1,0 +1,1 @@
+"""The child process in which a host application, such as Slicer, runs the engine."""

@@ -1,0 +1,3 @@
+from cascadewarp.worker.process import main
+
+main()
