@@ -1,15 +1,20 @@
 """Files as scanners, viewers and downloads leave them."""
 
+import gzip
+from pathlib import Path
+
 import numpy as np
 import pydicom
 import pytest
 import SimpleITK as sitk
 from measures import array, inner_points, mean_distance, moved
 from PIL import Image
+from pydicom.data import get_testdata_file
 
 import cascadewarp
 from cascadewarp.images.preparation import prepare
-from cascadewarp.images.reading import read_image
+from cascadewarp.images.reading import read_image, read_overlay, read_phases
+from cascadewarp.images.segments import read_segments
 from cascadewarp.tasks import TASKS
 
 SLICES = np.random.default_rng(0).integers(-1000, 1000, (8, 16, 16), np.int16)
@@ -108,3 +113,80 @@ def test_a_huge_picture_is_refused_from_its_header(tmp_path):
     Image.new("1", (15_000, 15_000)).save(tmp_path / "huge.png")
     with pytest.raises(cascadewarp.InputError, match="past the limit of 150 million"):
         read_image(tmp_path / "huge.png", "film")
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("a.vtk", "VTK format"), ("a.gipl", "GIPL format"), ("a.mrc", "MRC format"), ("a.tif", "stack")]
+)
+def test_a_volume_format_that_could_be_misread_is_refused_by_name(tmp_path, name, cause):
+    sitk.WriteImage(sitk.GetImageFromArray(SLICES), tmp_path / name)
+    with pytest.raises(cascadewarp.InputError, match=cause):
+        read_image(tmp_path / name, "CT")
+
+
+def test_nifti_2_is_named(tmp_path):
+    (tmp_path / "a.nii.gz").write_bytes(gzip.compress(b"\x1c\2\0\0n+2\0\r\n\x1a\n".ljust(544, b"\0")))
+    with pytest.raises(cascadewarp.InputError, match="NIfTI-2"):
+        read_image(tmp_path / "a.nii.gz", "MR")
+
+
+def test_a_flipped_bit_in_a_compressed_nifti_is_noticed(tmp_path):
+    sitk.WriteImage(sitk.GetImageFromArray(SLICES), tmp_path / "a.nii")
+    content = bytearray(gzip.compress((tmp_path / "a.nii").read_bytes(), compresslevel=0))
+    content[-100] ^= 1
+    (tmp_path / "b.nii.gz").write_bytes(content)
+    with pytest.raises(cascadewarp.InputError, match="damaged"):
+        read_image(tmp_path / "b.nii.gz", "MR")
+
+
+@pytest.mark.parametrize("name", ["MR_small_jp2klossless.dcm", "MR_small_RLE.dcm", "image_dfl.dcm"])
+def test_a_cut_compressed_dicom_never_reaches_itk_which_may_hang_on_it(tmp_path, monkeypatch, name):
+    whole = Path(get_testdata_file(name, download=False))
+    assert read_image(whole, "MR").GetDimension() == 2
+    (tmp_path / name).write_bytes(whole.read_bytes()[:-500])
+    monkeypatch.delattr(sitk, "ImageFileReader")
+    with pytest.raises(cascadewarp.InputError, match="incomplete"):
+        read_image(tmp_path / name, "MR")
+
+
+@pytest.mark.parametrize("kept", [0, 150, 400, -10])
+def test_a_series_whose_last_slice_is_cut_is_refused(tmp_path, kept):
+    write_series(tmp_path, lambda index: {})
+    (tmp_path / "5.dcm").write_bytes((tmp_path / "5.dcm").read_bytes()[:kept])
+    with pytest.raises(cascadewarp.InputError, match=r"incomplete file 5\.dcm"):
+        read_image(tmp_path, "CT")
+
+
+def test_contours_and_notes_beside_a_series_are_ignored(tmp_path):
+    write_series(tmp_path, lambda index: {})
+    (tmp_path / "plan.dcm").write_bytes(Path(get_testdata_file("rtplan.dcm", download=False)).read_bytes())
+    (tmp_path / "notes.txt").write_text("fasting")
+    assert np.array_equal(array(read_image(tmp_path, "CT")), SLICES)
+
+
+@pytest.mark.parametrize(("name", "join"), [("a.nii.gz", sitk.JoinSeries), ("a.seq.nrrd", sitk.Compose)])
+def test_three_phases_are_read_apart_and_never_as_one_color_image(tmp_path, name, join):
+    phases = [sitk.GetImageFromArray(SLICES + shift) for shift in range(3)]
+    for phase in phases:
+        phase.SetDirection([0, 1, 0, -1, 0, 0, 0, 0, 1])
+        phase.SetOrigin([1, 2, 3])
+    sitk.WriteImage(join(phases), tmp_path / name)
+    for found, phase in zip(read_phases(tmp_path / name, "scan"), phases, strict=True):
+        assert np.array_equal(array(found), array(phase))
+        assert inner_points(found) == pytest.approx(inner_points(phase), abs=1e-4)
+    with pytest.raises(cascadewarp.InputError, match="several volumes"):
+        read_image(tmp_path / name, "CT")
+
+
+def test_a_mask_has_every_layer_of_a_segmentation_however_thin(tmp_path):
+    layers = SLICES[:1] > 500, SLICES[:1] < -500
+    segmentation = sitk.GetImageFromArray(np.stack(layers, -1).astype(np.uint8), isVector=True)
+    segmentation.SetMetaData("Segment0_Name", "liver")
+    sitk.WriteImage(segmentation, tmp_path / "renamed.nrrd")
+    mask = read_overlay(tmp_path / "renamed.nrrd", sitk.GetImageFromArray(SLICES), "mask")
+    assert np.array_equal(array(mask), layers[0] | layers[1])
+
+
+def test_labels_painted_in_pure_colors_stay_apart(tmp_path):
+    Image.fromarray(255 * np.eye(3, dtype=np.uint8)[SLICES[0] % 3]).save(tmp_path / "labels.png")
+    assert len(read_segments(tmp_path / "labels.png", sitk.GetImageFromArray(SLICES[0]), "labels")) == 3

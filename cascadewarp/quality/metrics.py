@@ -7,7 +7,8 @@ import numpy as np
 import SimpleITK as sitk
 
 from cascadewarp.geometry.arrays import to_array
-from cascadewarp.transform.deformation import Deformation, values_at, voxel_centers_mm
+from cascadewarp.transform.deformation import Deformation
+from cascadewarp.transform.points import values_at, voxel_centers_mm
 
 MAX_SAMPLES = 250_000
 INFORMATION_BINS = 32

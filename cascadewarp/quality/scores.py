@@ -12,7 +12,8 @@ from scipy.spatial import KDTree
 from cascadewarp.errors import InputError
 from cascadewarp.images.segments import Segment
 from cascadewarp.quality.metrics import stages
-from cascadewarp.transform.deformation import Deformation, spread
+from cascadewarp.transform.deformation import Deformation
+from cascadewarp.transform.points import check_points, spread
 
 _MAX_SURFACE_SAMPLES = 20_000
 
@@ -63,6 +64,8 @@ def score_landmarks(fixed_mm: np.ndarray, moving_mm: np.ndarray, deformation: De
     """The distance in the moving image between each moving landmark and its fixed one, before and after."""
     if len(fixed_mm) != len(moving_mm) or not len(fixed_mm):
         raise InputError(f"There are {len(fixed_mm)} fixed and {len(moving_mm)} moving landmarks; give the same ones.")
+    check_points(fixed_mm, deformation.fixed_grid, "fixed landmarks")
+    check_points(moving_mm, deformation.moving_grid, "moving landmarks")
     places = {"before": fixed_mm, "after": deformation.carry_points(fixed_mm, "moving")}
     errors = {stage: np.linalg.norm(points - moving_mm, axis=1) for stage, points in places.items()}
     return {"count": len(fixed_mm)} | {name: spread(mm / deformation.unit_mm("moving")) for name, mm in errors.items()}

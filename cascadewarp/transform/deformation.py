@@ -8,25 +8,24 @@ from typing import Literal
 import numpy as np
 import SimpleITK as sitk
 import torch
-from torch import Tensor
 
 from cascadewarp.errors import InputError
-from cascadewarp.geometry.arrays import to_array, to_tensor
-from cascadewarp.geometry.fields import identity_points, sample
+from cascadewarp.geometry.arrays import to_tensor
 from cascadewarp.geometry.jacobian import jacobian_determinant
 from cascadewarp.geometry.raster import Raster
 from cascadewarp.images.conversion import cube_to_lps_mm
 from cascadewarp.images.intensity import background_value
-from cascadewarp.images.reading import ImageSource
-from cascadewarp.images.segments import looks_like_labels, read_layers
+from cascadewarp.images.reading import ImageSource, read_layers
+from cascadewarp.images.segments import looks_like_labels
 from cascadewarp.transform.export import to_transform
+from cascadewarp.transform.inversion import inverse_field, source_points
+from cascadewarp.transform.points import spread, transformed, values_at, voxel_centers_mm, within
+
+__all__ = ["Deformation", "Side", "field_raster", "values_at", "voxel_centers_mm", "within"]
 
 Side = Literal["fixed", "moving"]
 
-_MAX_INVERSE_CELLS = 2_000_000
 _SAMPLE_POINTS = 10_000
-_TOLERANCE_MM = 1e-3
-_MAX_ITERATIONS = 300  # cheap, because finished points drop out
 
 
 @dataclass(frozen=True)
@@ -56,17 +55,8 @@ class Deformation:
     @cached_property
     def inverse(self) -> "Deformation":
         """The same registration with the roles exchanged, as a field that covers the moving image."""
-        affine_mm, field = np.linalg.inv(self.affine_mm), None
-        if self.field is not None:
-            n, cube = self.field.dimension, cube_to_lps_mm(self.moving_grid)
-            cell_mm = (abs(np.linalg.det(self.affine_mm)) * np.prod(self.field.extent_mm / self.field.shape)) ** (1 / n)
-            cells = 4 * np.linalg.norm(cube[:n, :n], axis=0) / cell_mm  # twice as fine, for where tissue is squeezed
-            cells = np.ceil(cells / max(1, (cells.prod() / _MAX_INVERSE_CELLS) ** (1 / n)))
-            cube = cube @ np.diag([*(cells + 2) / cells, 1])  # where an ITK field ends, it jumps to zero
-            shape = [int(count) + 2 for count in cells[::-1]]
-            centers = to_array(identity_points(shape, torch.device("cpu"))).reshape(n, -1).T
-            sources = transformed(np.linalg.solve(cube, self.affine_mm), self._to_fixed(transformed(cube, centers)))
-            field = Raster(to_tensor((sources - centers).T).view(1, n, *shape), cube)
+        affine_mm = np.linalg.inv(self.affine_mm)
+        field = None if self.field is None else inverse_field(self.affine_mm, self.field, self.moving_grid)
         return Deformation(affine_mm, field, self.moving_grid, self.fixed_grid, self.calibrated, 1 / self.magnification)
 
     @property
@@ -84,12 +74,16 @@ class Deformation:
         return 1.0 if self.calibrated else math.prod(spacing) ** (1 / len(spacing))
 
     def carry_points(self, points_mm: np.ndarray, to: Side = "fixed") -> np.ndarray:
-        """Points of the other image, at their places in the image `to`."""
+        """Points of the other image, at their places in the image `to`.
+
+        Within the fixed image this is `transform`. Beyond it the displacement at the edge goes on, where ITK's drops to
+        zero, so that a contour that leaves the image is not torn apart and can be carried back.
+        """
         points_mm, dimension = np.asarray(points_mm, float), self.grid(to).GetDimension()
         if points_mm.ndim != 2 or points_mm.shape[1] != dimension:
             raise InputError(f"The points have the shape {points_mm.shape}; give (count, {dimension}).")
         if to == "fixed":
-            return self._to_fixed(points_mm)
+            return source_points(self.affine_mm, self.field, points_mm)
         if self.field is not None:
             points_mm = points_mm + values_at(self.field, points_mm) @ self.field.cube_to_lps_mm[:-1, :-1].T
         return transformed(self.affine_mm, points_mm)
@@ -100,7 +94,9 @@ class Deformation:
         `labels` keeps whole values, by nearest neighbor; None judges by the pixels.
         """
         layers, tags = read_layers(source, self.grid("moving" if to == "fixed" else "fixed"), "image to carry")
-        moved = self.carry_layers(layers, to, bool(tags) or looks_like_labels(layers[0]) if labels is None else labels)
+        if labels is None:
+            labels = bool(tags) or looks_like_labels(layers[0])
+        moved = self.carry_layers(layers, to, labels)
         carried = moved[0] if len(moved) == 1 else sitk.Compose(moved)
         if tags and carried.GetDimension() == 2:
             carried = sitk.JoinSeries(carried)  # Slicer reads no 2D segmentation
@@ -110,7 +106,8 @@ class Deformation:
         return carried
 
     def carry_layers(self, layers: list[sitk.Image], to: Side, labels: bool) -> list[sitk.Image]:
-        target, way = self.grid(to), self if to == "fixed" else self.inverse
+        target = self.grid(to)
+        way = self if to == "fixed" else self.inverse
         if any(layer.GetDimension() != target.GetDimension() for layer in layers):
             raise InputError(f"The registered images are {target.GetDimension()}D, and this is not; pick another.")
         method, outside = (sitk.sitkNearestNeighbor, 0) if labels else (sitk.sitkLinear, background_value(layers[0]))
@@ -129,16 +126,8 @@ class Deformation:
         ends = self.carry_points(starts, "moving")
         if not (seen := within(self.moving_grid, ends)).any():
             return None
-        returned = back.carry_points(ends[seen], "moving") if back else self._to_fixed(ends[seen])
+        returned = back.carry_points(ends[seen], "moving") if back else self.carry_points(ends[seen], "fixed")
         return spread(np.linalg.norm(returned - starts[seen], axis=1) / self.unit_mm("fixed"))
-
-    def _to_fixed(self, points_mm: np.ndarray) -> np.ndarray:
-        points_mm = transformed(np.linalg.inv(self.affine_mm), points_mm)
-        if self.field is None:
-            return points_mm
-        cube = self.field.cube_to_lps_mm
-        sources = _solve(self.field, to_tensor(transformed(np.linalg.inv(cube), points_mm).T))
-        return transformed(cube, to_array(sources).T)
 
 
 def field_raster(vectors_mm: sitk.Image) -> Raster:
@@ -146,53 +135,3 @@ def field_raster(vectors_mm: sitk.Image) -> Raster:
     cube = cube_to_lps_mm(vectors_mm)
     vectors = sitk.GetArrayViewFromImage(vectors_mm) @ np.linalg.inv(cube[:-1, :-1]).T
     return Raster(to_tensor(np.moveaxis(vectors, -1, 0))[None], cube)
-
-
-def transformed(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
-    return points @ matrix[:-1, :-1].T + matrix[:-1, -1]
-
-
-def within(image: sitk.Image, points_mm: np.ndarray) -> np.ndarray:
-    return np.abs(transformed(np.linalg.inv(cube_to_lps_mm(image)), points_mm)).max(1) <= 1
-
-
-def voxel_centers_mm(image: sitk.Image, indices: np.ndarray) -> np.ndarray:
-    """`indices` are ``(count, dimension)``, in the order of the image's array."""
-    return transformed(cube_to_lps_mm(image), (2 * indices[:, ::-1] + 1) / image.GetSize() - 1)
-
-
-def values_at(raster: Raster, points_mm: np.ndarray) -> np.ndarray:
-    """``(count, channel)``; beyond the raster, its edge values."""
-    return to_array(_at(raster, to_tensor(transformed(np.linalg.inv(raster.cube_to_lps_mm), points_mm).T))).T
-
-
-def spread(distances: np.ndarray) -> dict[str, float]:
-    figures = {"mean": distances.mean(), "p95": np.percentile(distances, 95), "max": distances.max()}
-    return {name: round(float(value), 4) for name, value in figures.items()}
-
-
-def _at(raster: Raster, points: Tensor) -> Tensor:
-    return sample(raster.values, points[None, :, :, *[None] * (raster.dimension - 1)])[0].flatten(1)
-
-
-def _solve(field: Raster, targets: Tensor) -> Tensor:
-    """The cube points x, ``(dimension, count)``, at which ``x + field(x)`` is `targets`.
-
-    Plain fixed-point iteration diverges where tissue doubles in length, so each point takes a secant step length.
-    """
-    to_mm = to_tensor(field.extent_mm[::-1, None] / 2)
-    solved, active = targets.clone(), torch.arange(targets.shape[1])
-    points, length = targets, torch.ones(len(active))
-    miss = _at(field, points)
-    for _ in range(_MAX_ITERATIONS):
-        step = -length * miss
-        points = points + step
-        earlier, miss = miss, points + _at(field, points) - targets
-        change_mm = (miss - earlier) * to_mm
-        length = ((step * to_mm * change_mm).sum(0) / change_mm.square().sum(0).clamp(min=1e-20)).clamp(0.1, 8)
-        solved[:, active] = points
-        left = ((miss * to_mm).square().sum(0) > _TOLERANCE_MM**2).nonzero()[:, 0]
-        if not len(left):
-            break
-        active, length, points, targets, miss = (each[..., left] for each in (active, length, points, targets, miss))
-    return solved
