@@ -4,9 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from cascadewarp.errors import InputError
+from cascadewarp.hardware.runtime import tune_runtime
 
 if TYPE_CHECKING:
     from cascadewarp.cohorts.batch import register_batch
+    from cascadewarp.cohorts.phases import register_phases
     from cascadewarp.pipeline import register
     from cascadewarp.quality.volumes import lung_segments, volume_change
     from cascadewarp.result import Result, load
@@ -20,6 +22,8 @@ __all__ = [
     "lung_segments",
     "register",
     "register_batch",
+    "register_phases",
+    "tune_runtime",
     "volume_change",
 ]
 __version__ = "0.1.0"
@@ -31,6 +35,7 @@ _DEFERRED = {
     "lung_segments": "quality.volumes",
     "register": "pipeline",
     "register_batch": "cohorts.batch",
+    "register_phases": "cohorts.phases",
     "volume_change": "quality.volumes",
 }
 

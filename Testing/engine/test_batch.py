@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import SimpleITK as sitk
-from test_command_line import contents, run
+from test_command_line import assert_refused, contents, run
 
 import cascadewarp
 from cascadewarp.networks.weights import shipped_weights
@@ -80,9 +80,21 @@ def test_whatever_changed_is_done_again(cohort):
     assert [path.name for path in Path("out/0001").iterdir()] == ["outdated"]
 
 
-def test_phases_go_to_numbered_folders(cohort):
-    assert run("phases", "a.nrrd", "b.nrrd", "c.nrrd", "-o", "out", "--quality", "fast").exit_code == 0
-    assert redone() == []
+def test_a_4d_file_gives_the_same_results_as_its_phases(chests, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    phases = [sitk.BinShrink(chest, [3, 3, 3]) for chest in chests]
+    sitk.WriteImage(sitk.JoinSeries(phases), "scan.nrrd")
+    for name, phase in zip(("a.nrrd", "b.nrrd"), phases):
+        sitk.WriteImage(phase, name)
+    settings = {"task": "general", "quality": "fast"}
+    run("phases", "scan.nrrd", "--reference", 2, "-o", "out", *(f"--{key}={value}" for key, value in settings.items()))
+    assert {path.name for path in Path("out").iterdir()} == {"0001", "summary.csv"}
+    cascadewarp.register_phases(["a.nrrd"], "apart", reference="b.nrrd", **settings)
+    assert Path("out/0001/warped.nrrd").read_bytes() == Path("apart/0001/warped.nrrd").read_bytes()
+    [line] = cascadewarp.register_phases("scan.nrrd", "out", reference=2, **settings)
+    assert (line["fixed"], line["moving"], line["resumed"]) == ("scan.nrrd, phase 2", "scan.nrrd, phase 1", True)
+    assert_refused(run("phases", "scan.nrrd", "--reference", 0, "-o", "out"), "from 1 to 2")
+    assert_refused(run("phases", "a.nrrd", "-o", "out"), "one image only")
 
 
 def test_both_ways_measures_a_second_registration(cohort):
@@ -101,7 +113,7 @@ def test_torchrun_shares_the_rows_and_a_bad_one_stops_no_other_process(cohort):
     assert (finished.stderr.count("Row 2, "), finished.stdout.count("Summary")) == (1, 1)
 
 
-def test_a_misspelt_column_is_not_ignored(cohort):
+def test_a_misspelled_column_is_not_ignored(cohort):
     Path("pairs.csv").write_text("fixed,moving,patient,fixed_masks\na.nrrd,b.nrrd,7,c.nrrd\n")
     with pytest.raises(cascadewarp.InputError, match="call it fixed_mask,"):
         redone()

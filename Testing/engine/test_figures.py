@@ -257,6 +257,25 @@ def test_apply_moves_points_and_keeps_their_names(result, saved, tmp_path, name,
     assert source.read_text() == text
 
 
+def test_points_beyond_the_field_move_on_smoothly_and_come_back(result, saved, tmp_path):
+    line = np.linspace([0, 0, 0], [0, 0, 100], 201)  # the field ends at 60
+    there = result.deformation.carry_points(line, "moving")
+    assert np.linalg.norm(np.diff(moved(result.transform, line), axis=0), axis=1).max() > 2
+    assert np.linalg.norm(np.diff(there, axis=0), axis=1).max() < 1
+    assert result.deformation.carry_points(there) == pytest.approx(line, abs=0.02)
+    (tmp_path / "p.csv").write_text("x,y,z\n0,0,0\n0,0,100\n")
+    assert "1 of 2 points" in run("apply", saved, tmp_path / "p.csv", "-o", tmp_path / "q.csv").stderr
+
+
+def test_landmarks_in_another_frame_are_refused(result):
+    with pytest.raises(cascadewarp.InputError, match="None of the moving landmarks"):
+        result.scored(fixed_landmarks=np.zeros((3, 3)), moving_landmarks=np.full((3, 3), 256))
+
+
+def test_apply_writes_no_format_that_loses_the_orientation(result, saved, tmp_path):
+    assert_refused(run("apply", saved, saved / "warped.nrrd", "-o", tmp_path / "out.vtk"), ".nrrd")
+
+
 def test_invert_writes_a_transform_that_itk_reads(result, saved, tmp_path):
     assert "Residual error of the inverse: mean 0.0" in run("invert", saved, "-o", tmp_path / "back.h5").stdout
     points = inner_points(result.fixed)

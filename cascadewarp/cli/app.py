@@ -8,18 +8,15 @@ import sys
 from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option, Typer
 
+import cascadewarp
 from cascadewarp.cli import saved
 from cascadewarp.cli.console import FAILED, REFUSED, one_sentence_errors, progress_bar, warn
 from cascadewarp.files.folders import check_result_folder
-from cascadewarp.hardware.runtime import tune_runtime
 from cascadewarp.options import DeviceName, Options, Polarity, Quality, TaskName
-
-if TYPE_CHECKING:
-    from cascadewarp.result import Result
 
 app = Typer(
     help="Register chest radiographs, and CT and MR volumes.",
@@ -72,9 +69,9 @@ def register(
     files = {name: path for name, path in named.items() if path}
     check_result_folder(output, files.values())
     with progress_bar() as progress:
-        from cascadewarp.cohorts.batch import register_files
+        from cascadewarp.cohorts.pair import Pair, register_pair
 
-        result = register_files(files, options, both_ways, progress)
+        result = register_pair(Pair(files), options, both_ways, progress)
         progress(1, "Writing")
         result.save(output)
     _conclude(result, output)
@@ -95,24 +92,40 @@ def batch(
     both_ways: BothWays = False,
 ) -> None:
     """Register every pair in a table. Run it again to resume."""
-    _run_batch(pairs, output, Options(task, quality, device, affine_only, smoothness, polarity, weights), both_ways)
+    options = asdict(Options(task, quality, device, affine_only, smoothness, polarity, weights))
+    with progress_bar() as progress:
+        lines = cascadewarp.register_batch(
+            pairs, output, both_ways=both_ways, progress=progress, on_row=_announce_row, **options
+        )
+    _conclude_batch(lines, output)
 
 
 @app.command()
 @one_sentence_errors()
 def phases(
-    fixed: Annotated[Path, Argument(help="The reference phase.")],
-    moving: Annotated[list[Path], Argument(help="The phases to register to it, in order.")],
+    scan: Annotated[list[Path], Argument(help="A 4D file or a .seq.nrrd, or a file for each phase, in order.")],
     output: Output,
+    reference: Annotated[
+        str, Option(metavar="NUMBER|FILE", help="The fixed image: a phase, counted from 1, or another volume.")
+    ] = "1",
     task: TaskOption = "auto",
     quality: QualityOption = "standard",
     device: DeviceOption = "auto",
     smoothness: Smoothness = 0.5,
     weights: WeightsOption = None,
 ) -> None:
-    """Register the phases of a 4D CT to one of them."""
-    options = Options(task, quality, device, smoothness=smoothness, weights=weights)
-    _run_batch([{"fixed": fixed, "moving": phase} for phase in moving], output, options, both_ways=False)
+    """Register every phase of a 4D scan to one of them. Run it again to resume."""
+    options = asdict(Options(task, quality, device, smoothness=smoothness, weights=weights))
+    with progress_bar() as progress:
+        lines = cascadewarp.register_phases(
+            scan[0] if len(scan) == 1 else scan,
+            output,
+            reference=int(reference) if reference.isdecimal() else reference,
+            progress=progress,
+            on_row=_announce_row,
+            **options,
+        )
+    _conclude_batch(lines, output)
 
 
 for command in (saved.apply, saved.invert, saved.volumes):
@@ -166,23 +179,22 @@ def demo(
     _conclude(result, output)
 
 
-def _run_batch(pairs: Path | list[dict[str, Path]], output: Path, options: Options, both_ways: bool) -> None:
-    def log(line: dict[str, Any]) -> None:
-        kept = " (kept from an earlier run)" if line.get("resumed") else ""
-        warn(f"Row {line['row']}, {line['verdict']}{kept}. {line['message']}".strip())
+def _announce_row(line: dict[str, Any]) -> None:
+    kept = " (kept from an earlier run)" if line.get("resumed") else ""
+    warn(f"Row {line['row']}, {line['verdict']}{kept}. {line['message']}".strip())
 
-    with progress_bar() as progress:
-        from cascadewarp.cohorts.batch import register_batch
 
-        lines = register_batch(pairs, output, both_ways=both_ways, progress=progress, on_row=log, **asdict(options))
+def _conclude_batch(lines: list[dict[str, Any]], output: Path) -> None:
     verdicts = Counter(line["verdict"] for line in lines)
     if os.environ.get("RANK", "0") == "0":
         counts = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items())
         print(f"{counts}. Summary: {output / 'summary.csv'}", flush=True)
-    sys.exit(FAILED if verdicts["failed"] or verdicts["error"] else REFUSED if verdicts["refused"] else 0)
+    if verdicts["failed"] or verdicts["error"]:
+        sys.exit(FAILED)
+    sys.exit(REFUSED if verdicts["refused"] else 0)
 
 
-def _conclude(result: "Result", output: Path) -> None:
+def _conclude(result: "cascadewarp.Result", output: Path) -> None:
     report = result.report
     for sentence in report["warnings"]:
         warn(sentence)
@@ -191,7 +203,7 @@ def _conclude(result: "Result", output: Path) -> None:
 
 
 def main() -> None:
-    tune_runtime()
+    cascadewarp.tune_runtime()
     for name in ("SIGTERM", "SIGHUP", "SIGBREAK"):  # like Ctrl-C, so that unfinished files are removed
         if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL:  # not under nohup
             signal.signal(number, signal.default_int_handler)

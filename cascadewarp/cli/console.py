@@ -5,6 +5,8 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from cascadewarp.errors import InputError
+
 REFUSED = 2
 FAILED = 1
 
@@ -29,8 +31,6 @@ def warn(sentence: str) -> None:
 
 @contextmanager
 def one_sentence_errors() -> Iterator[None]:
-    from cascadewarp.errors import InputError
-
     try:
         import SimpleITK as sitk
 

@@ -11,39 +11,33 @@ from cascadewarp.errors import InputError
 from cascadewarp.files.folders import RESULT_FILES, new_file, saved_report
 from cascadewarp.quality.sheets import describe_residual, volume_table
 
+Side = Literal["fixed", "moving"]
 Folder = Annotated[Path, Argument(help="The output folder of `cascadewarp register`.")]
 OutputFile = Annotated[Path, Option("--output", "-o", help="The file to write.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output file if it exists.")]
 _POINT_SUFFIXES = (".csv", ".tsv", ".txt", ".fcsv", ".json")
+_VOLUME_ENDINGS = (".nrrd", ".nhdr", ".nii", ".nii.gz", ".mha", ".mhd")  # ITK's other formats drop the orientation
+_FILM_ENDINGS = (*_VOLUME_ENDINGS, ".png", ".tif", ".tiff")  # and JPEG would invent labels
 
 
 def apply(
     result: Folder,
     source: Annotated[Path, Argument(help="An image, label map, .seg.nrrd, or points (.csv, .fcsv, .mrk.json).")],
     output: OutputFile,
-    to: Annotated[Literal["fixed", "moving"], Option(help="The image to carry it to, from the other.")] = "fixed",
+    to: Annotated[Side, Option(help="The image to carry it to, from the other.")] = "fixed",
     kind: Annotated[Literal["auto", "labels", "image"], Option(help="Labels keep their whole values.")] = "auto",
     overwrite: Overwrite = False,
 ) -> None:
     """Carry an image, contours or points from one registered image to the other."""
-    import SimpleITK as sitk
-
-    from cascadewarp.files.tables import PointFile
-
     are_points = source.suffix.lower() in _POINT_SUFFIXES
     if are_points and output.suffix.lower() != source.suffix.lower():
         raise InputError(f"Points keep their format; give the output the ending {source.suffix}.")
     deformation = _load(result)
     with new_file(output, overwrite, [source, *_files_of(result)]) as path:
         if are_points:
-            points = PointFile(source, deformation.fixed_grid.GetDimension())
-            path.write_bytes(points.text_with(deformation.carry_points(points.points_mm, to)).encode())
+            _carry_points(deformation, source, to, path)
         else:
-            carried = deformation.carry(source, to, None if kind == "auto" else kind == "labels")
-            try:
-                sitk.WriteImage(carried, str(path), useCompression=True)
-            except RuntimeError as error:
-                raise InputError(f"{output} cannot be written in that format or place; try a .nrrd file.") from error
+            _carry_image(deformation, source, to, None if kind == "auto" else kind == "labels", path)
     print(f"Carried to the {to} image: {output}")
 
 
@@ -62,7 +56,7 @@ def invert(result: Folder, output: OutputFile, overwrite: Overwrite = False) -> 
 def volumes(
     result: Folder,
     labels: Annotated[Path, Argument(help="A label map or .seg.nrrd file.")],
-    on: Annotated[Literal["fixed", "moving"], Option(help="The image that the labels were drawn on.")] = "fixed",
+    on: Annotated[Side, Option(help="The image that the labels were drawn on.")] = "fixed",
     output: Annotated[Path | None, Option("--output", "-o", help="A .csv file for the table.")] = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -77,6 +71,35 @@ def volumes(
     widths = [max(map(len, column)) for column in zip(*table)]
     for name, *cells in table:
         print(name.ljust(widths[0]), *(cell.rjust(width) for cell, width in zip(cells, widths[1:])), sep="  ")
+
+
+def _carry_points(deformation: "cascadewarp.Deformation", source: Path, to: Side, path: Path) -> None:
+    from cascadewarp.files.tables import PointFile
+    from cascadewarp.transform.points import check_points, within
+
+    points = PointFile(source, deformation.fixed_grid.GetDimension())
+    own_grid = deformation.grid("moving" if to == "fixed" else "fixed")
+    check_points(points.points_mm, own_grid, f"points in {source}")
+    carried_mm = deformation.carry_points(points.points_mm, to)
+    seen = within(own_grid, points.points_mm) & within(deformation.grid(to), carried_mm)
+    if not seen.all():
+        warn(f"{(~seen).sum()} of {len(seen)} points lie where the images do not overlap; their places are estimates.")
+    path.write_bytes(points.text_with(carried_mm).encode())
+
+
+def _carry_image(
+    deformation: "cascadewarp.Deformation", source: Path, to: Side, labels: bool | None, path: Path
+) -> None:
+    import SimpleITK as sitk
+
+    endings = _VOLUME_ENDINGS if deformation.fixed_grid.GetDimension() == 3 else _FILM_ENDINGS
+    if not path.name.endswith(endings):
+        raise InputError(f"{path.name} could not hold the image as it is; end the name in {', '.join(endings)}.")
+    carried = deformation.carry(source, to, labels)
+    try:
+        sitk.WriteImage(carried, str(path), useCompression=True)
+    except RuntimeError as error:
+        raise InputError(f"{path.name} cannot be written in that format or place; try a .nrrd file.") from error
 
 
 def _load(folder: Path) -> "cascadewarp.Deformation":

@@ -1,1 +1,1 @@
-"""Many pairs in one run, which can be resumed and spread over processes."""
+"""Registering files: one pair, or many in a run that can be resumed and spread over processes."""
