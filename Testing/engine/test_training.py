@@ -12,6 +12,7 @@ from measures import array, inner_points, known_warp, like, moved
 import cascadewarp
 from cascadewarp.geometry.fields import inside, sample
 from cascadewarp.tasks import TASKS
+from cascadewarp.training.cases import load_cases
 from cascadewarp.training.config import Augmentation, Pose, TrainingConfig, read_config
 from cascadewarp.training.dataset import load_datasets
 from cascadewarp.training.pairs import PairSource
@@ -142,6 +143,13 @@ def test_landmarks_follow_the_anatomy_through_alignment_and_augmentation(chest_t
     assert torch.corrcoef(torch.stack(values))[0, 1] > 0.97
 
 
+def test_a_label_above_255_becomes_no_other_organ(chest_table):
+    labels = chest_table.with_name("fixed_labels.nrrd")
+    sitk.WriteImage(sitk.ReadImage(labels, sitk.sitkInt16) * 1025, labels)
+    (case,) = load_cases(chest_table.with_name("fixed.nrrd"), labels, TASKS["general"])
+    assert not case.labels.values.any()
+
+
 def test_a_segmenter_learns_organs_from_painted_label_maps(tmp_path):
     z, y, x = np.mgrid[-1:1:40j, -1:1:40j, -1:1:60j]
     balls = [(-0.5, -0.2, 0.3, 0.4), (0.6, 0.2, 0.3, 0.25), (-0.4, 0.4, -0.4, 0.25), (0.4, 0.4, -0.4, 0.25)]
@@ -172,6 +180,6 @@ def test_every_config_reads(path):
     assert read_config(path).task in TASKS
 
 
-def test_a_misspelt_setting_is_named(tmp_path):
+def test_a_misspelled_setting_is_named(tmp_path):
     with pytest.raises(cascadewarp.InputError, match="stpes"):
         config(tmp_path, 'task = "chest-xray"\nnetwork = "cabn"\nstpes = 3')

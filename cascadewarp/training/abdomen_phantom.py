@@ -1,4 +1,4 @@
-"""A random body round a map of abdominal organs, and images painted from it.
+"""A random body around a map of abdominal organs, and images painted from it.
 
 No abdominal MR is licensed for training distributed weights, so the networks learn its look from these.
 """
@@ -18,10 +18,10 @@ from cascadewarp.training.randomness import chance, pick, smooth_noise, uniform
 
 
 class Tissue(IntEnum):
-    """Up to 14, the numbers that a label map must use; the rest are made up round them."""
+    """Up to 14, the numbers that a label map must use; the rest are made up around them."""
 
     AIR, LIVER, SPLEEN, RIGHT_KIDNEY, LEFT_KIDNEY = range(5)
-    GALLBLADDER, OESOPHAGUS, STOMACH, AORTA, VENA_CAVA, VEINS, PANCREAS, RIGHT_ADRENAL, LEFT_ADRENAL = range(6, 15)
+    GALLBLADDER, ESOPHAGUS, STOMACH, AORTA, VENA_CAVA, VEINS, PANCREAS, RIGHT_ADRENAL, LEFT_ADRENAL = range(6, 15)
     FAT, MUSCLE, BONE, FLUID, LUNG, HEART, BOWEL, BOWEL_CONTENT, SKIN, STOMACH_CONTENT = range(15, 25)
 
 

@@ -92,8 +92,9 @@ def pair_up(fixed: Case, moving: Case, landmarks_lps_mm: tuple[np.ndarray, np.nd
 
 
 def _labels_on(labels: Raster, grid: Raster) -> Raster:
-    """As bytes, with the 255 of a black and white mask as label 1."""
+    """As bytes, with the 255 of a black and white mask as label 1. Larger numbers would wrap into other organs."""
     values = labels.sampled_on(grid, "nearest").values
+    values = values.masked_fill((values < 0) | (values > 255), 0)
     return grid.with_values(torch.where(values == 255, 1, values).byte())
 
 

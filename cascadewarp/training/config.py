@@ -66,9 +66,7 @@ class TrainingConfig:
     batch_size: int = 8
     learning_rate: float = 2e-3
     seed: int = 0
-    start_from: str = (
-        "shipped"  # or "nothing", or a weights file; it also supplies the networks that are not being trained
-    )
+    start_from: str = "shipped"  # or "nothing", or a weights file; it also supplies the other networks
     from_scratch: bool = False  # start the trained network afresh, with `architecture`
     spacing_mm: float | None = None  # None: that at which the task runs its networks
     patch: list[int] = field(default_factory=list)  # voxels, z y x; empty: the whole image
@@ -91,6 +89,8 @@ class TrainingConfig:
             raise ValueError("steps, batch_size and checkpoint_steps must be positive whole numbers")
         if not 0 < len(self.classes) <= MAX_ORGANS:
             raise ValueError(f"classes must list 1 to {MAX_ORGANS} organs")
+        if not all(group and all(0 < label < 255 for label in group) for group in self.classes):
+            raise ValueError("each of the classes must list label numbers from 1 to 254")
         if self.architecture and not self.from_scratch:
             raise ValueError("an architecture needs from_scratch = true")
 

@@ -5,13 +5,16 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
+from pickle import UnpicklingError
 from statistics import fmean
 from typing import Protocol
 
 import torch
 from torch import Tensor, distributed, nn
 
+from cascadewarp.cohorts.processes import process_count, process_rank
 from cascadewarp.errors import InputError
+from cascadewarp.files.folders import new_file
 from cascadewarp.networks.weights import Weights, save_weights
 from cascadewarp.training.config import TrainingConfig
 from cascadewarp.training.optimizer import make_optimizers
@@ -31,7 +34,7 @@ def fit(objective: Objective, weights: Weights, config: TrainingConfig, folder: 
     """Train ``weights.networks[config.network]``, going on from the checkpoint in `folder` if there is one."""
     network = weights.networks[config.network].train().requires_grad_()
     optimizers = make_optimizers(network, config.learning_rate)
-    rank = distributed.get_rank() if distributed.is_initialized() else 0
+    rank = process_rank()
     recent: dict[str, list[float]] = defaultdict(list)
     for step in range(_resume(folder / "checkpoint.pt", config, network, optimizers), config.steps):
         torch.manual_seed(hash((config.seed, rank, step)))  # so that a resumed run sees the same batches
@@ -63,10 +66,10 @@ def _schedule(step: int, steps: int) -> float:
 
 
 def _average_gradients(network: nn.Module) -> None:
-    if not distributed.is_initialized():
+    if process_count() == 1:
         return
     gradients = [parameter.grad for parameter in network.parameters() if parameter.grad is not None]
-    total = torch.cat([gradient.flatten() for gradient in gradients]) / distributed.get_world_size()
+    total = torch.cat([gradient.flatten() for gradient in gradients]) / process_count()
     distributed.all_reduce(total)
     for gradient, mean in zip(gradients, total.split([gradient.numel() for gradient in gradients])):
         gradient.copy_(mean.view(gradient.shape))
@@ -80,8 +83,11 @@ def _identity_of(config: TrainingConfig) -> dict[str, object]:
 def _resume(path: Path, config: TrainingConfig, network: nn.Module, optimizers: list[torch.optim.Optimizer]) -> int:
     if not path.exists():
         return 0
-    checkpoint = torch.load(path, map_location="cpu", weights_only=True)
-    if checkpoint["config"] != _identity_of(config):
+    try:
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+    except (EOFError, OSError, RuntimeError, UnpicklingError) as error:
+        raise InputError(f"{path} is damaged; start a new run, with start_from set to its weights.npz.") from error
+    if checkpoint.get("config") != _identity_of(config):
         raise InputError(f"{path.parent} holds a run with another config; pick a new output folder.")
     network.load_state_dict(checkpoint["network"])
     for optimizer, state in zip(optimizers, checkpoint["optimizers"]):
@@ -103,11 +109,8 @@ def _save(
         "network": weights.networks[config.network].state_dict(),
         "optimizers": [optimizer.state_dict() for optimizer in optimizers],
     }
-    folder.mkdir(parents=True, exist_ok=True)
-    partial = folder / "partial.tmp"  # an interruption must not cost the last good files
-    save_weights(weights, partial)
-    partial.replace(folder / "weights.npz")
-    torch.save(checkpoint, partial)
-    partial.replace(folder / "checkpoint.pt")
+    with new_file(folder / "weights.npz", overwrite=True) as staged:  # a fault must not cost the last good files
+        save_weights(weights, staged)
+        torch.save(checkpoint, staged.with_name("checkpoint.pt"))
     with (folder / "log.jsonl").open("a") as log:
         print(json.dumps({"step": step} | {name: round(value, 4) for name, value in figures.items()}), file=log)

@@ -8,7 +8,7 @@ _SMALLEST_SIDE = 8  # thinner matrices are input and output layers
 
 
 class Muon(torch.optim.Optimizer):
-    """Momentum whose singular values are levelled. torch's own takes no convolutions and needs torch 2.9."""
+    """Momentum whose singular values are leveled. torch's own takes no convolutions and needs torch 2.9."""
 
     def __init__(self, parameters: list[nn.Parameter], lr: float) -> None:
         super().__init__(parameters, {"lr": lr, "momentum": 0.9, "weight_decay": 0.05})
@@ -19,7 +19,7 @@ class Muon(torch.optim.Optimizer):
             for parameter in (p for p in group["params"] if p.grad is not None):
                 velocity = self.state[parameter].setdefault("velocity", torch.zeros_like(parameter))
                 velocity.lerp_(parameter.grad, 1 - group["momentum"])
-                update = _orthogonalise(parameter.grad.lerp(velocity, group["momentum"]).flatten(1))
+                update = _orthogonalize(parameter.grad.lerp(velocity, group["momentum"]).flatten(1))
                 size_of_adam_step = 0.2 * max(update.shape) ** 0.5
                 parameter.mul_(1 - group["lr"] * group["weight_decay"])
                 parameter.sub_(update.view_as(parameter), alpha=group["lr"] * size_of_adam_step)
@@ -33,9 +33,9 @@ def make_optimizers(network: nn.Module, learning_rate: float) -> list[torch.opti
     ]
 
 
-def _orthogonalise(matrix: Tensor) -> Tensor:
+def _orthogonalize(matrix: Tensor) -> Tensor:
     if len(matrix) > matrix.shape[1]:
-        return _orthogonalise(matrix.T).T.contiguous()
+        return _orthogonalize(matrix.T).T.contiguous()
     a, b, c = _NEWTON_SCHULZ
     matrix = matrix / (matrix.norm() + 1e-12)
     for _ in range(4):

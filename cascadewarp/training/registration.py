@@ -51,7 +51,7 @@ class RegistrationObjective:
         pairs = [source.draw(self.shape) for _ in smoothness]
         fixed, fixed_organs = self._stack([pair.fixed for pair in pairs])
         moving, moving_organs = self._stack([pair.moving for pair in pairs])
-        labelled = smoothness.new_tensor([p.fixed.classes is not None and p.moving.classes is not None for p in pairs])
+        labeled = smoothness.new_tensor([p.fixed.classes is not None and p.moving.classes is not None for p in pairs])
         stages: list[Mapping] = self.network(fixed, moving, smoothness)
         region = (blur(fixed_organs.sum(1, keepdim=True), 1) > 0.1).float() if settings.inside_labels_only else 1
         fixed_windowed = torch.cat([self._windowed(pair.fixed) for pair in pairs])
@@ -67,9 +67,9 @@ class RegistrationObjective:
             if stage.displacement is not None:
                 weight = settings.smoothness * _SMOOTHNESS_RANGE ** (2 * smoothness - 1)
                 terms["smoothness"] += (weight * gradient_loss(stage.displacement)).mean()
-            if settings.labels and labelled.any():
+            if settings.labels and labeled.any():
                 terms["labels"] += (
-                    settings.labels * (labelled * self._label_loss(fixed_organs, moving_organs, stage)).mean()
+                    settings.labels * (labeled * self._label_loss(fixed_organs, moving_organs, stage)).mean()
                 )
             if settings.landmarks:
                 terms["landmarks"] += settings.landmarks * _landmark_error_voxels(points, pairs)

@@ -1,16 +1,13 @@
 """From a table and a config to a trained weights file."""
 
-import copy
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import torch
-from torch import distributed
 
+from cascadewarp.cohorts.processes import process_group
 from cascadewarp.errors import InputError
+from cascadewarp.files.folders import check_folder
 from cascadewarp.hardware.devices import choose_device
 from cascadewarp.networks.weights import Weights, build_network, load_weights, shipped_weights
 from cascadewarp.tasks import TASKS, Task
@@ -28,36 +25,26 @@ def train(
     """Write ``weights.npz``, ``checkpoint.pt`` and ``log.jsonl`` to `folder`, or go on with the run that is there."""
     task = TASKS[config.task]
     task = replace(task, network_spacing_mm=config.spacing_mm or task.network_spacing_mm)
+    check_folder(folder)
     if (folder / "weights.npz").exists() and not (folder / "checkpoint.pt").exists():
         raise InputError(f"{folder} holds weights but no checkpoint to go on from; pick a new output folder.")
-    with _process_group(choose_device(device_name, task.dimension)) as device:
-        torch.manual_seed(config.seed)
+    device = choose_device(device_name, task.dimension)
+    with process_group("nccl" if device.type == "cuda" else "gloo"):
         weights = _starting_weights(config, task, device)
         data, held_out = load_datasets(table, validation, task, config.validation_share)
         fit(_objective(weights, config, task, data, held_out, device), weights, config, folder, report)
 
 
-@contextmanager
-def _process_group(device: torch.device) -> Iterator[torch.device]:
-    """Under torchrun, join the other processes and take this one's own GPU."""
-    if "LOCAL_RANK" not in os.environ:
-        yield device
-        return
-    if device.type == "cuda":
-        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
-        torch.cuda.set_device(device)
-    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
-    try:
-        yield device
-    finally:
-        distributed.destroy_process_group()
-
-
 def _starting_weights(config: TrainingConfig, task: Task, device: torch.device) -> Weights:
-    networks = {}
+    loaded = {}
     if config.start_from != "nothing":
         path = shipped_weights(task.name) if config.start_from == "shipped" else Path(config.start_from)
-        networks = copy.deepcopy(load_weights(path, task, device).networks)
+        loaded = load_weights(path, task, device).networks
+    torch.manual_seed(config.seed)  # only now, because loading draws random numbers unless its cache answers
+    networks = {}
+    for name, shared in loaded.items():
+        networks[name] = build_network(name, asdict(shared.architecture)).to(device).eval().requires_grad_(False)
+        networks[name].load_state_dict(shared.state_dict())
     if config.from_scratch or config.network not in networks:
         implied = {"dimension": task.dimension, "classes": len(config.classes) + 1}
         architecture = config.architecture | (implied if config.network == "segmenter" else {})
@@ -84,10 +71,10 @@ def _objective(
     if len(shape) != task.dimension or any(size % step or size < 4 * step for size in shape):
         raise InputError(f"Give the config a patch of {task.dimension} sides, multiples of {step} from {4 * step} up.")
     if config.network == "segmenter":
-        labelled, unlabelled = [c for c in data.cases if c.labels], [c for c in data.cases if not c.labels]
+        labeled, unlabeled = [c for c in data.cases if c.labels], [c for c in data.cases if not c.labels]
         untrained = network.training  # loaded networks come ready to evaluate
-        outlined = [] if untrained else with_outlines(unlabelled, network, spacing_mm, config)
-        return SegmentationObjective(network, config, spacing_mm, shape, labelled, outlined, held_out.cases, device)
+        outlined = [] if untrained else with_outlines(unlabeled, network, spacing_mm, config)
+        return SegmentationObjective(network, config, spacing_mm, shape, labeled, outlined, held_out.cases, device)
 
     def source(part: Dataset) -> PairSource:
         if segmenter:

@@ -1,4 +1,4 @@
-"""Teaching the segmenter, from labelled images and from an earlier segmenter's outlines of the others."""
+"""Teaching the segmenter, from labeled images and from an earlier segmenter's outlines of the others."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -26,17 +26,17 @@ class SegmentationObjective:
     config: TrainingConfig
     spacing_mm: float
     shape: Sequence[int]
-    labelled: Sequence[Case]
+    labeled: Sequence[Case]
     outlined: Sequence[Case]  # once, beforehand: a network that learns from its own current outlines drifts away
     held_out: Sequence[Case]
     device: torch.device
 
     def __post_init__(self) -> None:
-        if not self.labelled:
+        if not self.labeled:
             raise InputError("No training image has labels, which a segmenter needs; fill the fixed_labels column.")
 
     def losses(self) -> dict[str, Tensor]:
-        sources = [self.labelled, self.outlined or self.labelled]
+        sources = [self.labeled, self.outlined or self.labeled]
         views = [self._view(pick(sources[number % 2])) for number in range(self.config.batch_size)]
         images, classes = (torch.cat(part) for part in zip(*views))
         logits = self.segmenter(images).contiguous().log_softmax(1)

@@ -44,7 +44,7 @@ def to_classes(labels: Tensor, config: TrainingConfig) -> Tensor:
 
 
 def _in_random_contrast(image: Tensor, labels: Tensor) -> Tensor:
-    """Real texture under another modality's tone curve, with each labelled organ brighter or darker."""
+    """Real texture under another modality's tone curve, with each labeled organ brighter or darker."""
     curve = resize(torch.rand(1, 1, 6, device=image.device) * torch.tensor([0, 1, 1, 1, 1, 1]).to(image) * 0.5, [256])
     organ_level = torch.rand(256, device=image.device)[labels.long()] * (labels > 0)
     share = blur((labels > 0).float(), 0.4)
