@@ -11,7 +11,7 @@ from slicer.ScriptedLoadableModule import ScriptedLoadableModule
 if ((checkout := Path(__file__).resolve().parents[1]) / "CascadeWarpLib").is_dir() and str(checkout) not in sys.path:
     sys.path.insert(0, str(checkout))
 
-from CascadeWarpLib import layouts, logic, panel, samples, selftest
+from CascadeWarpLib.application import layouts, logic, panel, samples, selftest
 
 
 class PCNetRegistration(ScriptedLoadableModule):

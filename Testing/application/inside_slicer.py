@@ -7,7 +7,7 @@ import slicer
 
 import CABNRegistration
 import PCNetRegistration
-from CascadeWarpLib.logic import sharedWorker
+from CascadeWarpLib.application.logic import sharedWorker
 
 slicer.util.selectModule("SampleData")
 slicer.util.findChild(slicer.util.mainWindow(), "Radiograph phantomsPushButton").click()

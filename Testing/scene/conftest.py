@@ -1,7 +1,7 @@
 import pytest
 from scenes import newScene
 
-from CascadeWarpLib.client import Worker
+from CascadeWarpLib.jobs.client import Worker
 
 
 @pytest.fixture

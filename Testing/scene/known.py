@@ -5,8 +5,8 @@ import SimpleITK as sitk
 from scenes import AS_PNG, addVolume, matrix, waves
 
 from cascadewarp.worker.messages import take_image, transform_arrays
-from CascadeWarpLib import frames, images, placement, transforms
-from CascadeWarpLib.results import addResult
+from CascadeWarpLib.scene import frames, images, placement, transforms
+from CascadeWarpLib.scene.results import addResult
 
 REPORT = {
     "verdict": "ok",

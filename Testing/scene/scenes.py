@@ -7,7 +7,7 @@ import vtk
 from scipy.spatial.transform import Rotation
 from vtk.util.numpy_support import vtk_to_numpy
 
-from CascadeWarpLib.images import imageDataFromArray
+from CascadeWarpLib.scene.images import imageDataFromArray
 
 AS_PNG = np.diag([-1.0, -1.0, 1.0, 1.0])
 

@@ -10,10 +10,10 @@ from scenes import addImage, addVolume, bend, matrix, mismatch, putUnder, saveAn
 from cascadewarp import InputError
 from cascadewarp.examples import phantom_pair
 from cascadewarp.transform.deformation import Deformation
-from CascadeWarpLib import images, labels, review
-from CascadeWarpLib.analysis import Analysis
-from CascadeWarpLib.phases import PhaseRegistration
-from CascadeWarpLib.results import Result
+from CascadeWarpLib.jobs.analysis import Analysis
+from CascadeWarpLib.jobs.phases import PhaseRegistration
+from CascadeWarpLib.scene import images, labels, review
+from CascadeWarpLib.scene.results import Result
 
 
 def addLike(volume, values, name, className="vtkMRMLScalarVolumeNode"):

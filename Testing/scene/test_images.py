@@ -9,8 +9,8 @@ from scenes import AS_PNG, addVolume, bend, matrix, mismatch, putUnder, voxels, 
 
 from cascadewarp import InputError
 from cascadewarp.worker.messages import take_image
-from CascadeWarpLib import frames, images, labels
-from CascadeWarpLib.registration import checkInputs
+from CascadeWarpLib.jobs.registration import checkInputs
+from CascadeWarpLib.scene import frames, images, labels
 
 
 def engineImage(volume):
@@ -40,7 +40,7 @@ def test_an_oblique_volume_under_two_parents_arrives_in_lps(scene):
 
 
 @pytest.mark.parametrize("shape", [(1, 50, 60), (20, 50, 60)])
-def test_a_non_linear_parent_is_honoured(scene, shape):
+def test_a_non_linear_parent_is_honored(scene, shape):
     volume = addVolume(scene, waves(shape))
     putUnder(putUnder(volume, bend()), matrix((70, 0, 20), shift=(100, 0, 0)))
     grid = images.checkedGrid(volume)

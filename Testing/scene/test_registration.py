@@ -15,8 +15,8 @@ from scenes import addImage, addVolume, matrix, mismatch, putUnder, voxels
 from cascadewarp import InputError
 from cascadewarp.examples import phantom_pair
 from cascadewarp.worker.messages import GREETING, Message
-from CascadeWarpLib.client import Worker, WorkerError
-from CascadeWarpLib.registration import CancelledError, Registration
+from CascadeWarpLib.jobs.client import Worker, WorkerError
+from CascadeWarpLib.jobs.registration import CanceledError, Registration
 
 ROOT = Path(__file__).parents[2]
 
@@ -82,10 +82,10 @@ def test_cancel_takes_under_a_second_and_adds_nothing(scene, worker):
     start = time.monotonic()
     registration.cancel()
     assert time.monotonic() - start < 1
-    with pytest.raises(CancelledError):
+    with pytest.raises(CanceledError):
         registration.wait()
     assert scene.GetNumberOfNodes() == count
-    assert Registration(worker, *pair, affine_only=True).wait().transform.IsLinear()  # not the cancelled run's answer
+    assert Registration(worker, *pair, affine_only=True).wait().transform.IsLinear()  # not the canceled run's answer
 
 
 @pytest.mark.parametrize("interfere", [lambda scene, node: scene.RemoveNode(node), lambda scene, _: scene.Clear()])
@@ -93,7 +93,7 @@ def test_losing_an_input_cancels_the_run(scene, worker, interfere):
     pair = addPhantoms(scene)
     registration = startSlowRun(worker, pair)
     interfere(scene, pair[1])
-    with pytest.raises(CancelledError, match="was deleted"):
+    with pytest.raises(CanceledError, match="was deleted"):
         registration.wait()
     assert not worker.busy
     assert scene.GetNumberOfNodesByClass("vtkMRMLTransformNode") == 0

@@ -7,8 +7,9 @@ import vtk
 from known import GEOMETRIES, REPORT, addKnownResult, addPair
 from scenes import addVolume, bend, matrix, mismatch, putUnder, saveAndReload, voxels, waves
 
-from CascadeWarpLib import images, summary, views
-from CascadeWarpLib.results import Result
+from CascadeWarpLib.application import summary
+from CascadeWarpLib.scene import images, views
+from CascadeWarpLib.scene.results import Result
 
 
 @pytest.mark.parametrize("affineOnly", [False, True])

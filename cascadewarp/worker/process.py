@@ -6,7 +6,7 @@ before that, PyTorch did not load.
 
     host -> worker   register {options, transform_only}, one of the jobs in `jobs.py`, cancel
     worker -> host   device {name}, progress {fraction, stage}, and last one of
-                     result, refused {text}, error {text, details}, cancelled
+                     result, refused {text}, error {text, details}, canceled
 """
 
 import os
@@ -28,7 +28,7 @@ _OUTPUTS = {"warped": "Warping the image", "jacobian": "Computing the Jacobian",
 _REGISTRATION_SHARE = 0.75  # of the progress bar; the outputs take the rest
 
 
-class _CancelledError(Exception):
+class _CanceledError(Exception):
     pass
 
 
@@ -37,8 +37,8 @@ def main() -> None:
     incoming, outgoing = _take_standard_streams()
     outgoing.write(b"\n%s%d\n" % (GREETING, os.getpid()))
     requests: queue.SimpleQueue[Message] = queue.SimpleQueue()
-    cancelled = threading.Event()
-    threading.Thread(target=_listen, args=(incoming, requests, cancelled), daemon=True).start()
+    canceled = threading.Event()
+    threading.Thread(target=_listen, args=(incoming, requests, canceled), daemon=True).start()
 
     import torch
 
@@ -48,15 +48,15 @@ def main() -> None:
     Message("ready").write(outgoing)
 
     def send(message: Message) -> None:
-        if cancelled.is_set():
-            raise _CancelledError
+        if canceled.is_set():
+            raise _CanceledError
         message.write(outgoing)
 
     while True:
         try:
             _serve(requests.get(), send)
-        except _CancelledError:
-            Message("cancelled").write(outgoing)
+        except _CanceledError:
+            Message("canceled").write(outgoing)
         except cascadewarp.InputError as error:
             Message("refused", {"text": str(error)}).write(outgoing)
         except Exception as error:
@@ -74,14 +74,14 @@ def _take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
     return incoming, outgoing
 
 
-def _listen(incoming: IO[bytes], requests: queue.SimpleQueue[Message], cancelled: threading.Event) -> None:
+def _listen(incoming: IO[bytes], requests: queue.SimpleQueue[Message], canceled: threading.Event) -> None:
     try:
         while True:
             message = Message.read(incoming)
             if message.kind == "cancel":
-                cancelled.set()
+                canceled.set()
             else:
-                cancelled.clear()
+                canceled.clear()
                 requests.put(message)
             del message  # an idle worker holds no images
     except (EOFError, OSError):

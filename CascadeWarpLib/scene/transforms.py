@@ -4,8 +4,8 @@ import numpy as np
 import slicer
 import vtk
 
-from CascadeWarpLib.frames import engineToWorld, liftField, liftMatrix
-from CascadeWarpLib.images import Grid, arrayFromImageData, imageDataFromArray
+from CascadeWarpLib.scene.frames import engineToWorld, liftField, liftMatrix
+from CascadeWarpLib.scene.images import Grid, arrayFromImageData, imageDataFromArray
 
 FIXED_ROLE = slicer.vtkMRMLTransformNode.GetFixedNodeReferenceRole()
 MOVING_ROLE = slicer.vtkMRMLTransformNode.GetMovingNodeReferenceRole()

@@ -5,9 +5,9 @@ import enum
 import numpy as np
 import slicer
 
-from CascadeWarpLib import colors, frames, images
-from CascadeWarpLib.nodes import nodesOfClass
-from CascadeWarpLib.results import Result
+from CascadeWarpLib.scene import colors, frames, images
+from CascadeWarpLib.scene.nodes import nodesOfClass
+from CascadeWarpLib.scene.results import Result
 
 
 class View(enum.Enum):

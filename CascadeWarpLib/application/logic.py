@@ -6,14 +6,15 @@ from typing import Any
 import slicer
 from slicer.ScriptedLoadableModule import ScriptedLoadableModuleLogic
 
-from CascadeWarpLib import layouts, views
-from CascadeWarpLib.analysis import Analysis
-from CascadeWarpLib.client import Worker
-from CascadeWarpLib.dependencies import ensureTorch
-from CascadeWarpLib.parameters import Parameters
-from CascadeWarpLib.phases import PhaseRegistration, PhaseResult
-from CascadeWarpLib.registration import Registration, checkInputs
-from CascadeWarpLib.results import Result
+from CascadeWarpLib.application import layouts
+from CascadeWarpLib.application.dependencies import ensureTorch
+from CascadeWarpLib.application.parameters import Parameters
+from CascadeWarpLib.jobs.analysis import Analysis
+from CascadeWarpLib.jobs.client import Worker
+from CascadeWarpLib.jobs.phases import PhaseRegistration, PhaseResult
+from CascadeWarpLib.jobs.registration import Registration, checkInputs
+from CascadeWarpLib.scene import views
+from CascadeWarpLib.scene.results import Result
 
 
 @functools.cache
@@ -62,7 +63,7 @@ class RegistrationLogic(ScriptedLoadableModuleLogic):
         ensureTorch()
         return PhaseRegistration(sharedWorker(), fixed, moving, **options)
 
-    def analyse(self, result: Result) -> Analysis:
+    def analyze(self, result: Result) -> Analysis:
         """Carries data across a result, inverts it, and makes its tables and its report."""
         ensureTorch()
         return Analysis(sharedWorker(), result)

@@ -11,13 +11,13 @@ import numpy as np
 import slicer
 from slicer.ScriptedLoadableModule import ScriptedLoadableModuleTest
 
-from CascadeWarpLib import images, review
-from CascadeWarpLib.logic import sharedWorker
-from CascadeWarpLib.nodes import isOutput
-from CascadeWarpLib.parameters import Quality
-from CascadeWarpLib.registration import MODULE_FOR_DIMENSION
-from CascadeWarpLib.results import Result
-from CascadeWarpLib.samples import loadExample
+from CascadeWarpLib.application.logic import sharedWorker
+from CascadeWarpLib.application.parameters import Quality
+from CascadeWarpLib.application.samples import loadExample
+from CascadeWarpLib.jobs.registration import MODULE_FOR_DIMENSION
+from CascadeWarpLib.scene import images, review
+from CascadeWarpLib.scene.nodes import isOutput
+from CascadeWarpLib.scene.results import Result
 
 _TIMEOUT_SECONDS = 300
 

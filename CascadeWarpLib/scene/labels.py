@@ -7,9 +7,9 @@ import slicer
 import vtk
 
 from cascadewarp import InputError
-from CascadeWarpLib import images
 from CascadeWarpLib.i18n import tr as _
-from CascadeWarpLib.images import Grid
+from CascadeWarpLib.scene import images
+from CascadeWarpLib.scene.images import Grid
 
 _LABELMAP = slicer.vtkSegmentationConverter.GetSegmentationBinaryLabelmapRepresentationName()
 

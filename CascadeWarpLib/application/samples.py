@@ -3,7 +3,7 @@
 import slicer
 from slicer.i18n import tr as _
 
-from CascadeWarpLib import layouts
+from CascadeWarpLib.application import layouts
 
 
 def registerSample(dimension: int, thumbnail: str) -> None:

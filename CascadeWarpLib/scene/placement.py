@@ -10,10 +10,10 @@ import slicer
 import vtk
 
 from cascadewarp import InputError
-from CascadeWarpLib import frames, images, transforms
 from CascadeWarpLib.i18n import tr as _
-from CascadeWarpLib.images import Grid
-from CascadeWarpLib.results import Result, resultsOfPair
+from CascadeWarpLib.scene import frames, images, transforms
+from CascadeWarpLib.scene.images import Grid
+from CascadeWarpLib.scene.results import Result, resultsOfPair
 
 _ATTRIBUTE = "CascadeWarp.Placement"
 

@@ -10,16 +10,16 @@ import slicer
 
 from cascadewarp import InputError
 from cascadewarp.worker.messages import Message
-from CascadeWarpLib import frames, images, labels, placement, transforms
-from CascadeWarpLib.client import Worker
 from CascadeWarpLib.i18n import tr as _
-from CascadeWarpLib.results import Result, addResult
+from CascadeWarpLib.jobs.client import Worker
+from CascadeWarpLib.scene import frames, images, labels, placement, transforms
+from CascadeWarpLib.scene.results import Result, addResult
 
 MODULE_FOR_DIMENSION = {2: "CABNRegistration", 3: "PCNetRegistration"}
 Outcome = TypeVar("Outcome")
 
 
-class CancelledError(Exception):
+class CanceledError(Exception):
     """The registration ended early, and added nothing to the scene."""
 
 
@@ -55,7 +55,7 @@ class Job(ABC, Generic[Outcome]):
     def poll(self, seconds: float) -> Outcome | None:
         """Works for up to `seconds`, and returns the outcome if it is complete.
 
-        Raises InputError, WorkerError or CancelledError; each ends the job.
+        Raises InputError, WorkerError or CanceledError; each ends the job.
         """
 
     @abstractmethod
@@ -103,7 +103,7 @@ class _PairJob(Job[Outcome]):
 
     def poll(self, seconds: float) -> Outcome | None:
         if not self._running:
-            raise CancelledError(_("Cancelled."))
+            raise CanceledError(_("Canceled."))
         try:
             return self._advance(time.monotonic() + seconds)
         except BaseException:
@@ -118,7 +118,7 @@ class _PairJob(Job[Outcome]):
     def _advance(self, deadline: float) -> Outcome | None:
         for volume in (self._fixed, self._moving):
             if volume.GetScene() is None:
-                raise CancelledError(_("Cancelled, because '{name}' was deleted.").format(name=volume.GetName()))
+                raise CanceledError(_("Canceled, because '{name}' was deleted.").format(name=volume.GetName()))
         while message := self._worker.receive(max(0.0, deadline - time.monotonic())):
             if message.kind == "progress":
                 self.fraction, self.stage = message.values["fraction"], message.values["stage"]

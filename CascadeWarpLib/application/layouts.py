@@ -2,8 +2,8 @@
 
 import slicer
 
-from CascadeWarpLib import images, views
-from CascadeWarpLib.results import Result
+from CascadeWarpLib.scene import images, views
+from CascadeWarpLib.scene.results import Result
 
 _Layouts = slicer.vtkMRMLLayoutNode
 _SIDE_BY_SIDE, _FILM_AND_TABLE, _VOLUME_AND_TABLE = 7341, 7342, 7343

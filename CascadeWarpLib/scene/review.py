@@ -4,9 +4,9 @@ import numpy as np
 import slicer
 import vtk
 
-from CascadeWarpLib import colors, images, nodes, placement, results
 from CascadeWarpLib.i18n import tr as _
-from CascadeWarpLib.results import Result
+from CascadeWarpLib.scene import colors, images, nodes, placement, results
+from CascadeWarpLib.scene.results import Result
 
 _TILES_ACROSS = 8
 _GRID_LINES_ACROSS = 16

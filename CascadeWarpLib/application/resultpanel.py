@@ -8,10 +8,11 @@ import qt
 import slicer
 from slicer.i18n import tr as _
 
-from CascadeWarpLib import layouts, review, summary, views
-from CascadeWarpLib.logic import RegistrationLogic
-from CascadeWarpLib.results import Result
-from CascadeWarpLib.views import View
+from CascadeWarpLib.application import layouts, summary
+from CascadeWarpLib.application.logic import RegistrationLogic
+from CascadeWarpLib.scene import review, views
+from CascadeWarpLib.scene.results import Result
+from CascadeWarpLib.scene.views import View
 
 _FLICKER_MILLISECONDS = 500
 
@@ -151,23 +152,23 @@ class ResultPanel:
 
     def _onCarry(self, to: str, result: Result) -> str:
         source = self._parameters.carried
-        copy = self._logic.analyse(result).carry(source, to)
+        copy = self._logic.analyze(result).carry(source, to)
         views.showCarried(copy, source, getattr(result, to))
         layouts.showImage(getattr(result, to))
         hidden = "" if source.IsA("vtkMRMLVolumeNode") else " " + _("The original is hidden, and unchanged.")
         return _("Created '{name}'.").format(name=copy.GetName()) + hidden
 
     def _onInverse(self, result: Result) -> str:
-        node = self._logic.analyse(result).invert()
+        node = self._logic.analyze(result).invert()
         return _("Created '{name}'.").format(name=node.GetName()) + " " + (node.GetDescription() or "")
 
     def _onVolumes(self, result: Result) -> None:
         fixed, moving = self._parameters.fixedLabels, self._parameters.movingLabels
-        table = self._logic.analyse(result).volumeChange(fixed or moving, "fixed" if fixed else "moving")
+        table = self._logic.analyze(result).volumeChange(fixed or moving, "fixed" if fixed else "moving")
         layouts.showTable(table, self._logic.dimension)
 
     def _onQuality(self, result: Result) -> None:
-        layouts.showTable(self._logic.analyse(result).quality(**self._parameters.scoring()), self._logic.dimension)
+        layouts.showTable(self._logic.analyze(result).quality(**self._parameters.scoring()), self._logic.dimension)
 
     def _onReport(self, result: Result) -> str | None:
         qt.QApplication.changeOverrideCursor(qt.QCursor(qt.Qt.ArrowCursor))
@@ -175,5 +176,5 @@ class ResultPanel:
         qt.QApplication.changeOverrideCursor(qt.QCursor(qt.Qt.BusyCursor))
         if not path:
             return None
-        self._logic.analyse(result).saveReport(path, **self._parameters.scoring())
+        self._logic.analyze(result).saveReport(path, **self._parameters.scoring())
         return _("Saved the report as {path}.").format(path=path)

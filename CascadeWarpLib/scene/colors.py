@@ -4,7 +4,7 @@ import numpy as np
 import slicer
 
 from CascadeWarpLib.i18n import tr as _
-from CascadeWarpLib.nodes import nodesOfClass
+from CascadeWarpLib.scene.nodes import nodesOfClass
 
 JACOBIAN_WINDOW = (-0.25, 2.0)  # reaches below 0, so that the legend shows the color of folding
 _FOLDING_RGB = (1.0, 0.95, 0.0)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from CascadeWarpLib.images import Grid
+from CascadeWarpLib.scene.images import Grid
 
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 

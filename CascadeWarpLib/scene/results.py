@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import slicer
 
-from CascadeWarpLib import colors, nodes, transforms
 from CascadeWarpLib.i18n import tr as _
-from CascadeWarpLib.images import Grid, newVolume
-from CascadeWarpLib.nodes import nodesOfClass
+from CascadeWarpLib.scene import colors, nodes, transforms
+from CascadeWarpLib.scene.images import Grid, newVolume
+from CascadeWarpLib.scene.nodes import nodesOfClass
 
 _NAMES = {
     "transform": _("Transform {moving} to {fixed}"),

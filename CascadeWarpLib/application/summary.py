@@ -7,10 +7,10 @@ from html import escape
 from typing import Any
 
 from cascadewarp import InputError
-from CascadeWarpLib.client import WorkerError
 from CascadeWarpLib.i18n import tr as _
-from CascadeWarpLib.phases import PhaseResult
-from CascadeWarpLib.views import View
+from CascadeWarpLib.jobs.client import WorkerError
+from CascadeWarpLib.jobs.phases import PhaseResult
+from CascadeWarpLib.scene.views import View
 
 # Readable on Slicer's light and dark themes.
 _GREEN, _AMBER, _RED = "#2e8b57", "#c77700", "#e03c31"

@@ -10,12 +10,12 @@ from cascadewarp import InputError
 from cascadewarp.files.folders import new_file
 from cascadewarp.quality import sheets
 from cascadewarp.worker.messages import Message
-from CascadeWarpLib import frames, images, labels, results, transforms
-from CascadeWarpLib.client import Worker
 from CascadeWarpLib.i18n import tr as _
-from CascadeWarpLib.nodes import addBeside, copyDisplay, newTable
-from CascadeWarpLib.placement import PlacedImage, registrationArrays, reverseArrays
-from CascadeWarpLib.results import Result
+from CascadeWarpLib.jobs.client import Worker
+from CascadeWarpLib.scene import frames, images, labels, results, transforms
+from CascadeWarpLib.scene.nodes import addBeside, copyDisplay, newTable
+from CascadeWarpLib.scene.placement import PlacedImage, registrationArrays, reverseArrays
+from CascadeWarpLib.scene.results import Result
 
 Node: TypeAlias = slicer.vtkMRMLNode
 Arrays = dict[str, np.ndarray]

@@ -12,15 +12,16 @@ from slicer.ScriptedLoadableModule import ScriptedLoadableModuleWidget
 from slicer.util import VTKObservationMixin
 
 from cascadewarp import InputError
-from CascadeWarpLib import samples, summary, views
-from CascadeWarpLib.images import dimensionOf
-from CascadeWarpLib.logic import RegistrationLogic
-from CascadeWarpLib.nodes import isOutput
-from CascadeWarpLib.parameters import SCORING, Parameters
-from CascadeWarpLib.phases import findSequence
-from CascadeWarpLib.registration import MODULE_FOR_DIMENSION, CancelledError, Job, checkInputs
-from CascadeWarpLib.resultpanel import ResultPanel
-from CascadeWarpLib.results import Result
+from CascadeWarpLib.application import samples, summary
+from CascadeWarpLib.application.logic import RegistrationLogic
+from CascadeWarpLib.application.parameters import SCORING, Parameters
+from CascadeWarpLib.application.resultpanel import ResultPanel
+from CascadeWarpLib.jobs.phases import findSequence
+from CascadeWarpLib.jobs.registration import MODULE_FOR_DIMENSION, CanceledError, Job, checkInputs
+from CascadeWarpLib.scene import views
+from CascadeWarpLib.scene.images import dimensionOf
+from CascadeWarpLib.scene.nodes import isOutput
+from CascadeWarpLib.scene.results import Result
 
 _POLL_SECONDS = 0.025
 
@@ -39,7 +40,7 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
 
     def setup(self) -> None:
         ScriptedLoadableModuleWidget.setup(self)
-        panel = slicer.util.loadUI(str(Path(__file__).parent / "Resources" / "UI" / "Panel.ui"))
+        panel = slicer.util.loadUI(str(Path(__file__).parents[1] / "Resources" / "UI" / "Panel.ui"))
         self.layout.addWidget(panel)
         self.ui = ui = slicer.util.childWidgetVariables(panel)
         panel.setMRMLScene(slicer.mrmlScene)
@@ -181,7 +182,7 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self._pollTimer.start(0)
 
     def _onCancel(self) -> None:
-        self._endRun(summary.describeNote(_("Cancelled.")))
+        self._endRun(summary.describeNote(_("Canceled.")))
 
     def _onExample(self) -> None:
         p, pair = self.parameters, samples.loadExample(self.logic.dimension)
@@ -216,7 +217,7 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
                 self._endRun(summary.describePhases(result))
             with slicer.util.RenderBlocker():
                 self.logic.show(result)
-        except CancelledError as reason:
+        except CanceledError as reason:
             self._endRun(summary.describeNote(str(reason)))
         except Exception as error:
             self._fail(error)

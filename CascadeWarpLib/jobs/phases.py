@@ -6,11 +6,11 @@ from typing import Any
 import slicer
 
 from cascadewarp import InputError
-from CascadeWarpLib import transforms
-from CascadeWarpLib.client import Worker
 from CascadeWarpLib.i18n import tr as _
-from CascadeWarpLib.nodes import addBeside, copyDisplay, newTable, nodesOfClass
-from CascadeWarpLib.registration import CancelledError, Job, TransformRegistration
+from CascadeWarpLib.jobs.client import Worker
+from CascadeWarpLib.jobs.registration import CanceledError, Job, TransformRegistration
+from CascadeWarpLib.scene import transforms
+from CascadeWarpLib.scene.nodes import addBeside, copyDisplay, newTable, nodesOfClass
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class PhaseRegistration(Job[PhaseResult]):
     def poll(self, seconds: float) -> PhaseResult | None:
         if any(node.GetScene() is None for node in (self._fixed, self._moving, self._sequence, self._browser)):
             self.cancel()
-            raise CancelledError(_("Cancelled, because an input was deleted."))
+            raise CanceledError(_("Canceled, because an input was deleted."))
         finished, value = self._current.poll(seconds), self._waiting[0]
         self.fraction = (len(self._done) + self._current.fraction) / (len(self._done) + len(self._waiting))
         self.stage = _("Phase {phase}: {stage}").format(phase=value, stage=self._current.stage)

@@ -1,0 +1,1 @@
+"""Between nodes and arrays, and how results are kept and displayed. Needs MRML, but no Qt."""
