@@ -13,7 +13,7 @@ from cascadewarp.worker.process import OLDEST_TORCH
 
 def ensureTorch() -> None:
     """Installs a missing PyTorch, after asking. An installed one is not imported."""
-    if _hasTorch():
+    if hasTorch():
         return
     question = _(
         "CascadeWarp needs PyTorch. Download and install it now?\n\n"
@@ -21,7 +21,7 @@ def ensureTorch() -> None:
     )
     if not slicer.app.testingEnabled() and slicer.util.confirmOkCancelDisplay(question):
         _installTorch()
-    if not _hasTorch():
+    if not hasTorch():
         raise InputError(
             _(
                 "PyTorch is not installed; install the PyTorch extension in the Extensions Manager, "
@@ -30,7 +30,7 @@ def ensureTorch() -> None:
         )
 
 
-def _hasTorch() -> bool:
+def hasTorch() -> bool:
     importlib.invalidate_caches()
     spec = importlib.util.find_spec("torch")
     return spec is not None and spec.origin is not None  # an uninstallation can leave a bare folder

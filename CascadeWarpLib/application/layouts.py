@@ -1,5 +1,6 @@
 """Arranging Slicer's views for a result."""
 
+import qt
 import slicer
 
 from CascadeWarpLib.scene import images, views
@@ -7,6 +8,7 @@ from CascadeWarpLib.scene.results import Result
 
 _Layouts = slicer.vtkMRMLLayoutNode
 _SIDE_BY_SIDE, _FILM_AND_TABLE, _VOLUME_AND_TABLE = 7341, 7342, 7343
+_OWN_LAYOUTS = (_SIDE_BY_SIDE, _FILM_AND_TABLE, _VOLUME_AND_TABLE)
 _BEFORE, _AFTER = "CascadeWarpBefore", "CascadeWarpAfter"
 _OWN_VIEW_GROUP = 734  # so that linking the two leaves all other views alone
 
@@ -48,16 +50,17 @@ def showImage(volume: slicer.vtkMRMLVolumeNode) -> None:
     if images.dimensionOf(volume) == 2:
         _setLayout(singleView)
         views.faceImage(manager.sliceWidget("Red").mrmlSliceNode(), volume)
-    elif manager.layout in (
-        singleView,
-        _Layouts.SlicerLayoutOneUp3DView,
-        _SIDE_BY_SIDE,
-        _FILM_AND_TABLE,
-        _VOLUME_AND_TABLE,
-    ):
+    elif manager.layout in (singleView, _Layouts.SlicerLayoutOneUp3DView, *_OWN_LAYOUTS):
         _setLayout(_Layouts.SlicerLayoutFourUpView)
         manager.sliceWidget("Red").mrmlSliceNode().SetOrientationToDefault()
     _fit(*manager.sliceViewNames())
+
+
+def leaveOwnLayout() -> None:
+    """Without a result, they hold an empty table or empty views."""
+    manager = slicer.app.layoutManager()
+    if manager is not None and manager.layout in _OWN_LAYOUTS:
+        manager.setLayout(_Layouts.SlicerLayoutFourUpView)
 
 
 def isSideBySide() -> bool:
@@ -93,7 +96,8 @@ def showTable(table: slicer.vtkMRMLTableNode, dimension: int) -> None:
 def _setLayout(number: int) -> slicer.qSlicerLayoutManager:
     registerLayouts()
     slicer.app.layoutManager().setLayout(number)
-    slicer.app.processEvents()  # the views have to know their new size before anything is fitted into them
+    # The views have to know their new size before anything is fitted into them.
+    slicer.app.processEvents(qt.QEventLoop.ExcludeUserInputEvents)
     return slicer.app.layoutManager()
 
 

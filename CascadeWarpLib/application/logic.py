@@ -7,12 +7,13 @@ import slicer
 from slicer.ScriptedLoadableModule import ScriptedLoadableModuleLogic
 
 from CascadeWarpLib.application import layouts
-from CascadeWarpLib.application.dependencies import ensureTorch
+from CascadeWarpLib.application.dependencies import ensureTorch, hasTorch
 from CascadeWarpLib.application.parameters import Parameters
 from CascadeWarpLib.jobs.analysis import Analysis
 from CascadeWarpLib.jobs.client import Worker
-from CascadeWarpLib.jobs.phases import PhaseRegistration, PhaseResult
-from CascadeWarpLib.jobs.registration import Registration, checkInputs
+from CascadeWarpLib.jobs.job import Job
+from CascadeWarpLib.jobs.phases import PhaseResult, startPhases
+from CascadeWarpLib.jobs.registration import checkInputs, startRegistration
 from CascadeWarpLib.scene import views
 from CascadeWarpLib.scene.results import Result
 
@@ -31,6 +32,11 @@ class RegistrationLogic(ScriptedLoadableModuleLogic):
     def getParameterNode(self) -> Parameters:
         return Parameters(super().getParameterNode())  # type: ignore[call-arg]
 
+    def warmUp(self) -> None:
+        """Lets the child process load PyTorch, if it is installed, so that a first click need not wait for it."""
+        if hasTorch():
+            sharedWorker().warmUp()
+
     def register(
         self, fixed: slicer.vtkMRMLScalarVolumeNode, moving: slicer.vtkMRMLScalarVolumeNode, **options: Any
     ) -> Result:
@@ -43,11 +49,11 @@ class RegistrationLogic(ScriptedLoadableModuleLogic):
 
     def start(
         self, fixed: slicer.vtkMRMLScalarVolumeNode, moving: slicer.vtkMRMLScalarVolumeNode, **options: Any
-    ) -> Registration:
+    ) -> Job[Result]:
         """Like `register`, but returns at once."""
         checkInputs(fixed, moving, self.dimension)
         ensureTorch()
-        return Registration(sharedWorker(), fixed, moving, **options)
+        return startRegistration(sharedWorker(), fixed, moving, **options)
 
     def registerPhases(
         self, fixed: slicer.vtkMRMLScalarVolumeNode, moving: slicer.vtkMRMLScalarVolumeNode, **options: Any
@@ -57,11 +63,11 @@ class RegistrationLogic(ScriptedLoadableModuleLogic):
 
     def startPhases(
         self, fixed: slicer.vtkMRMLScalarVolumeNode, moving: slicer.vtkMRMLScalarVolumeNode, **options: Any
-    ) -> PhaseRegistration:
+    ) -> Job[PhaseResult]:
         if fixed is not moving:
             checkInputs(fixed, moving, self.dimension)
         ensureTorch()
-        return PhaseRegistration(sharedWorker(), fixed, moving, **options)
+        return startPhases(sharedWorker(), fixed, moving, **options)
 
     def analyze(self, result: Result) -> Analysis:
         """Carries data across a result, inverts it, and makes its tables and its report."""

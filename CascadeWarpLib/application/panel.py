@@ -12,18 +12,18 @@ from slicer.ScriptedLoadableModule import ScriptedLoadableModuleWidget
 from slicer.util import VTKObservationMixin
 
 from cascadewarp import InputError
-from CascadeWarpLib.application import samples, summary
+from CascadeWarpLib.application import layouts, samples, summary
 from CascadeWarpLib.application.logic import RegistrationLogic
 from CascadeWarpLib.application.parameters import SCORING, Parameters
 from CascadeWarpLib.application.resultpanel import ResultPanel
-from CascadeWarpLib.jobs.phases import findSequence
-from CascadeWarpLib.jobs.registration import MODULE_FOR_DIMENSION, CanceledError, Job, checkInputs
+from CascadeWarpLib.application.runner import Runner
+from CascadeWarpLib.jobs.job import Job
+from CascadeWarpLib.jobs.phases import PhaseResult, findSequence
+from CascadeWarpLib.jobs.registration import MODULE_FOR_DIMENSION, checkInputs
 from CascadeWarpLib.scene import views
 from CascadeWarpLib.scene.images import dimensionOf
 from CascadeWarpLib.scene.nodes import isOutput
 from CascadeWarpLib.scene.results import Result
-
-_POLL_SECONDS = 0.025
 
 
 class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
@@ -33,9 +33,9 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         VTKObservationMixin.__init__(self)
         self.logic = self.logicClass()
         self.parameters: Any = None
-        self.registration: Job[Any] | None = None
         self._guiTags: list[int] = []
         self._layers = None
+        self._registration: Job[Any] | None = None
         ScriptedLoadableModuleWidget.__init__(self, parent)
 
     def setup(self) -> None:
@@ -48,23 +48,21 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         for widget in (*unused, ui.messageLabel, ui.noteLabel):
             widget.hide()
 
-        self._pollTimer = qt.QTimer(panel)
-        self._pollTimer.timeout.connect(self._onPoll)
         self._settleTimer = qt.QTimer(panel)  # changes come in bursts: a volume is added before its voxels are
         self._settleTimer.setSingleShot(True)
         self._settleTimer.timeout.connect(self._onSceneSettled)
 
         ui.registerButton.connect("clicked()", self._onRegister)
-        ui.cancelButton.connect("clicked()", self._onCancel)
         ui.exampleButton.connect("clicked()", self._onExample)
         ui.swapButton.connect("clicked()", self._onSwap)
         ui.otherModuleButton.connect("clicked()", self._onOtherModule)
         ui.phasesButton.connect("clicked()", self._onPhases)
-        self._resultPanel = ResultPanel(ui, self.logic, self._update)
+        self.runner = Runner(ui, self._update)
+        self._resultPanel = ResultPanel(ui, self.logic, self.runner, self._update)
 
         scene = slicer.mrmlScene
         self.addObserver(scene, scene.StartCloseEvent, self._onSceneStartClose)
-        self.addObserver(scene, scene.EndCloseEvent, self._connectParameters)
+        self.addObserver(scene, scene.EndCloseEvent, self._onSceneEndClose)
         self.addObserver(scene, scene.EndImportEvent, self._connectParameters)
         self.addObserver(scene, scene.NodeAddedEvent, self._onSceneChanged)
         self.addObserver(scene, scene.NodeAboutToBeRemovedEvent, self._onNodeAboutToBeRemoved, priority=100)
@@ -72,7 +70,7 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self._connectParameters()
 
     def enter(self) -> None:
-        self._suggestInputs()
+        self._onSceneSettled()
 
     def exit(self) -> None:
         self._resultPanel.stopFlicker()
@@ -113,8 +111,13 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
 
     def _onSceneStartClose(self, *_event: object) -> None:
         self._resultPanel.stopFlicker()
-        self._endRun("")
+        self.runner.cancel()
+        self._say("")
         self._disconnectParameters()
+
+    def _onSceneEndClose(self, *_event: object) -> None:
+        self._connectParameters()
+        layouts.leaveOwnLayout()
 
     def _onSceneChanged(self, *_event: object) -> None:
         self._settleTimer.start(200)
@@ -134,9 +137,11 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self._suggestInputs()
         self._update()
         views.refreshLegends(slicer.mrmlScene)
+        if self.parent.isEntered and (self.ui.registerButton.enabled or self.ui.phasesButton.visible):
+            self.logic.warmUp()
 
     def _suggestInputs(self) -> None:
-        """Fills empty selectors with images of the right kind, in the order in which they were loaded."""
+        """Fills empty selectors with images of the right kind, in the order of loading, and with a segmentation."""
         if self.parameters is None or not self.parent.isEntered or slicer.mrmlScene.IsBatchProcessing():
             return
         unused = [
@@ -149,6 +154,8 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         for name in ("fixed", "moving"):
             if unused and self.parameters.getValue(name) is None:
                 self.parameters.setValue(name, unused.pop(0))
+        if self.parameters.carried is None:
+            self.parameters.carried = slicer.mrmlScene.GetFirstNodeByClass("vtkMRMLSegmentationNode")
 
     # The buttons
 
@@ -170,19 +177,24 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
 
     def _start(self, begin: Callable[..., Job[Any]], arguments: dict[str, Any]) -> None:
         self._resultPanel.stopFlicker()
+        self._say("")
         try:
             with slicer.util.WaitCursor():
-                self.registration = begin(**arguments)
+                self._registration = begin(**arguments)
+            self.runner.start(self._registration, self._onRegistered, self._onFailed)
         except Exception as error:
-            self._fail(error)
-            return
-        self._say("")
-        self._showProgress(self.registration)
-        self._update()
-        self._pollTimer.start(0)
+            self._onFailed(error)
+            self._update()
 
-    def _onCancel(self) -> None:
-        self._endRun(summary.describeNote(_("Canceled.")))
+    def _onRegistered(self, result: Result | PhaseResult) -> None:
+        if isinstance(result, Result):
+            self.parameters.resultTransform = result.transform
+        else:
+            self._say(summary.describePhases(result))
+        self.logic.show(result)
+
+    def _onFailed(self, error: Exception) -> None:
+        self._say(summary.describeError(error, _("Not registered.")))
 
     def _onExample(self) -> None:
         p, pair = self.parameters, samples.loadExample(self.logic.dimension)
@@ -200,49 +212,11 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         other.fixed, other.moving = self.parameters.fixed, self.parameters.moving
         slicer.util.selectModule(name)
 
-    # The run
-
-    def _onPoll(self) -> None:
-        if self.registration is None or slicer.mrmlScene.IsBatchProcessing():
-            return
-        try:
-            result = self.registration.poll(_POLL_SECONDS)
-            if result is None:
-                self._showProgress(self.registration)
-                return
-            if isinstance(result, Result):
-                self._endRun("")
-                self.parameters.resultTransform = result.transform
-            else:
-                self._endRun(summary.describePhases(result))
-            with slicer.util.RenderBlocker():
-                self.logic.show(result)
-        except CanceledError as reason:
-            self._endRun(summary.describeNote(str(reason)))
-        except Exception as error:
-            self._fail(error)
-
-    def _fail(self, error: Exception) -> None:
-        self._endRun(summary.describeError(error, _("Not registered.")))
-
-    def _endRun(self, message: str) -> None:
-        self._pollTimer.stop()
-        if self.registration is not None:
-            self.registration.cancel()
-        self.registration = None
-        self._say(message)
-        self._update()
-
     # What is shown
 
     def _say(self, richText: str) -> None:
         self.ui.messageLabel.text = richText
         self.ui.messageLabel.visible = bool(richText)
-
-    def _showProgress(self, registration: Job[Any]) -> None:
-        self.ui.progressBar.value = round(100 * registration.fraction)
-        pattern = _("{stage} on {device}") if registration.device else "{stage}"
-        self.ui.stageLabel.text = pattern.format(stage=registration.stage, device=registration.device)
 
     def _update(self, *_event: object) -> None:
         if self.parameters is not None:
@@ -250,7 +224,7 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
             self._updateResult(self.result)
 
     def _updateInputs(self, parameters: Parameters) -> None:
-        ui, running = self.ui, self.registration is not None
+        ui, running = self.ui, self.runner.job is not None
         try:
             checkInputs(parameters.fixed, parameters.moving, self.logic.dimension)
             obstacle = ""
@@ -266,11 +240,11 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
             ui.phasesButton.text = _("Register all {count} phases").format(count=phased[1].GetNumberOfDataNodes())
         ui.registerButton.enabled = not obstacle and not running
         ui.inputsFrame.enabled = ui.advancedSection.enabled = not running
-        ui.progressFrame.visible = running
         ui.smoothness.enabled = not parameters.affineOnly
 
     def _updateResult(self, result: Result | None) -> None:
-        superseded = self.registration is not None or self.ui.messageLabel.text
+        job = self.runner.job
+        superseded = (job is not None and job is self._registration) or self.ui.messageLabel.text
         self.ui.resultSection.text = _("Previous result") if superseded else _("Result")
-        self.ui.resultSection.enabled = self.registration is None
+        self.ui.resultSection.enabled = job is None
         self._resultPanel.update(result, self.parameters, self._layers)

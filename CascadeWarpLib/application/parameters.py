@@ -68,6 +68,7 @@ class Parameters:
         | slicer.vtkMRMLMarkupsLineNode
         | slicer.vtkMRMLMarkupsAngleNode
         | slicer.vtkMRMLMarkupsCurveNode
+        | slicer.vtkMRMLModelNode
         | None
     )
     resultTransform: slicer.vtkMRMLTransformNode

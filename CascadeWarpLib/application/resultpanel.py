@@ -10,6 +10,8 @@ from slicer.i18n import tr as _
 
 from CascadeWarpLib.application import layouts, summary
 from CascadeWarpLib.application.logic import RegistrationLogic
+from CascadeWarpLib.application.runner import Runner
+from CascadeWarpLib.jobs.job import Job, Outcome
 from CascadeWarpLib.scene import review, views
 from CascadeWarpLib.scene.results import Result
 from CascadeWarpLib.scene.views import View
@@ -20,8 +22,8 @@ _FLICKER_MILLISECONDS = 500
 class ResultPanel:
     """Works on the widgets in `ui`. `changed` is called after each click, and should lead to `update`."""
 
-    def __init__(self, ui: Any, logic: RegistrationLogic, changed: Callable[[], None]) -> None:
-        self._ui, self._logic, self._changed = ui, logic, changed
+    def __init__(self, ui: Any, logic: RegistrationLogic, runner: Runner, changed: Callable[[], None]) -> None:
+        self._ui, self._logic, self._runner, self._changed = ui, logic, runner, changed
         self._result: Result | None = None
         self._parameters: Any = None
         self._flicker = qt.QTimer(ui.resultSection)
@@ -32,7 +34,7 @@ class ResultPanel:
             View.BLEND: ui.blendButton,
             View.CHECKERBOARD: ui.checkerboardButton,
         }
-        actions: list[tuple[qt.QPushButton, Callable[[Result], str | None]]] = [
+        actions: list[tuple[qt.QPushButton, Callable[[Result], None]]] = [
             *((button, functools.partial(self._onView, view)) for view, button in self._viewButtons.items()),
             (ui.sideBySideButton, self._onSideBySide),
             (ui.flickerButton, self._onFlicker),
@@ -95,17 +97,19 @@ class ResultPanel:
             ui.opacity.value = round(100 * layers.GetForegroundOpacity())
             ui.opacity.blockSignals(wasBlocked)
 
-    def _run(self, action: Callable[[Result], str | None]) -> None:
-        """`action` may return a sentence on what it did."""
+    def _run(self, action: Callable[[Result], None]) -> None:
         if self._result is None:
             return
+        self._say("")
         try:
             with slicer.util.WaitCursor():
-                note = action(self._result)
-            self._say(summary.describeNote(note) if note else "")
+                action(self._result)
         except Exception as error:
-            self._say(summary.describeError(error, _("Not done.")))
+            self._onFailed(error)
         self._changed()
+
+    def _onFailed(self, error: Exception) -> None:
+        self._say(summary.describeError(error, _("Not done.")))
 
     def _say(self, richText: str) -> None:
         self._ui.noteLabel.text = richText
@@ -150,31 +154,42 @@ class ResultPanel:
 
     # Carrying and measuring
 
-    def _onCarry(self, to: str, result: Result) -> str:
+    def _onCarry(self, to: str, result: Result) -> None:
         source = self._parameters.carried
-        copy = self._logic.analyze(result).carry(source, to)
-        views.showCarried(copy, source, getattr(result, to))
-        layouts.showImage(getattr(result, to))
-        hidden = "" if source.IsA("vtkMRMLVolumeNode") else " " + _("The original is hidden, and unchanged.")
-        return _("Created '{name}'.").format(name=copy.GetName()) + hidden
 
-    def _onInverse(self, result: Result) -> str:
-        node = self._logic.analyze(result).invert()
-        return _("Created '{name}'.").format(name=node.GetName()) + " " + (node.GetDescription() or "")
+        def show(copy: slicer.vtkMRMLNode) -> None:
+            views.showCarried(copy, source, getattr(result, to))
+            layouts.showImage(getattr(result, to))
+            hidden = not source.IsA("vtkMRMLVolumeNode")
+            self._sayCreated(copy, _("The original is hidden, and unchanged.") if hidden else "")
+
+        self._start(self._logic.analyze(result).carry(source, to), show)
+
+    def _onInverse(self, result: Result) -> None:
+        self._start(self._logic.analyze(result).invert(), lambda node: self._sayCreated(node, node.GetDescription()))
 
     def _onVolumes(self, result: Result) -> None:
         fixed, moving = self._parameters.fixedLabels, self._parameters.movingLabels
-        table = self._logic.analyze(result).volumeChange(fixed or moving, "fixed" if fixed else "moving")
-        layouts.showTable(table, self._logic.dimension)
+        job = self._logic.analyze(result).volumeChange(fixed or moving, "fixed" if fixed else "moving")
+        self._start(job, self._showTable)
 
     def _onQuality(self, result: Result) -> None:
-        layouts.showTable(self._logic.analyze(result).quality(**self._parameters.scoring()), self._logic.dimension)
+        self._start(self._logic.analyze(result).quality(**self._parameters.scoring()), self._showTable)
 
-    def _onReport(self, result: Result) -> str | None:
+    def _onReport(self, result: Result) -> None:
         qt.QApplication.changeOverrideCursor(qt.QCursor(qt.Qt.ArrowCursor))
         path = qt.QFileDialog.getSaveFileName(self._ui.resultSection, _("Save report"), "report.html", "*.html")
-        qt.QApplication.changeOverrideCursor(qt.QCursor(qt.Qt.BusyCursor))
-        if not path:
-            return None
-        self._logic.analyze(result).saveReport(path, **self._parameters.scoring())
-        return _("Saved the report as {path}.").format(path=path)
+        if path:
+            note = summary.describeNote(_("Saved the report as {path}.").format(path=path))
+            job = self._logic.analyze(result).saveReport(path, **self._parameters.scoring())
+            self._start(job, lambda _path: self._say(note))
+
+    def _start(self, job: Job[Outcome], done: Callable[[Outcome], None]) -> None:
+        self.stopFlicker()
+        self._runner.start(job, done, self._onFailed)
+
+    def _showTable(self, table: slicer.vtkMRMLTableNode) -> None:
+        layouts.showTable(table, self._logic.dimension)
+
+    def _sayCreated(self, node: slicer.vtkMRMLNode, remark: str | None) -> None:
+        self._say(summary.describeNote(_("Created '{name}'.").format(name=node.GetName()) + " " + (remark or "")))

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import qt
 import slicer
 from slicer.ScriptedLoadableModule import ScriptedLoadableModuleTest
 
@@ -82,14 +83,18 @@ class RegistrationTest(ScriptedLoadableModuleTest):
             self.assertEqual(review.hasGrid(result), isOn)
 
         ui.carried.setCurrentNode(self.moving)
-        ui.toFixedButton.click()
+        self._clickAndWait(ui.toFixedButton)
         self.assertFalse(ui.flickerButton.checked)
         self.assertLess(_difference(slicer.util.getNode("* carried to *"), result.warped), 1)
         ui.inverseButton.click()
+        self.assertTrue(ui.cancelButton.visible)
+        ui.cancelButton.click()
+        self.assertEqual((result.inverse, ui.resultSection.enabled), (None, True))
+        self._clickAndWait(ui.inverseButton)
         self.assertIn("Residual error", ui.noteLabel.text)
-        ui.qualityButton.click()
+        self._clickAndWait(ui.qualityButton)
         self.assertEqual(layouts.tableWidget(0).tableView().mrmlTableNode(), result.quality)
-        ui.volumesButton.click()
+        self._clickAndWait(ui.volumesButton)
         if self.dimension == 2:
             self.assertIn("Choose the segments", ui.noteLabel.text)
         else:
@@ -98,7 +103,7 @@ class RegistrationTest(ScriptedLoadableModuleTest):
     def test_interruptionsLoseNothing(self) -> None:
         self.ui.quality.currentIndex = list(Quality).index(Quality.BEST)
         self._startRun()
-        self.assertIn(self.widget.registration.device, self.ui.stageLabel.text)
+        self.assertTrue(self.ui.progressBar.visible and self.ui.stageLabel.text)
         start = time.monotonic()
         self.ui.cancelButton.click()
         self.assertLess(time.monotonic() - start, 1)
@@ -113,7 +118,7 @@ class RegistrationTest(ScriptedLoadableModuleTest):
         self._startRun()
         slicer.mrmlScene.AddNewNodeByClass("vtkMRMLScalarVolumeNode")
         slicer.mrmlScene.RemoveNode(self.moving)
-        self._waitUntil(lambda: self.widget.registration is None)
+        self._waitUntil(lambda: self.widget.runner.job is None)
         self.assertIn("was deleted", self.ui.messageLabel.text)
         self.assertIsNone(self.ui.moving.currentNode())
 
@@ -138,16 +143,26 @@ class RegistrationTest(ScriptedLoadableModuleTest):
         other = slicer.util.getModuleWidget(MODULE_FOR_DIMENSION[otherDimension]).ui
         self.assertEqual((other.fixed.currentNode(), other.moving.currentNode()), (fixed, moving))
 
+    def test_everyControlHasATooltip(self) -> None:
+        kinds = qt.QPushButton, qt.QToolButton, qt.QCheckBox, qt.QComboBox, qt.QSlider, slicer.qMRMLNodeComboBox
+        # Those within a compound widget show their parent's.
+        controls = {name: each for name, each in vars(self.ui).items() if isinstance(each, kinds)}
+        self.assertIn("registerButton", controls)
+        self.assertEqual([name for name, each in controls.items() if not (each.toolTip or each.parent().toolTip)], [])
+
+    def _clickAndWait(self, button: qt.QPushButton) -> None:
+        button.click()
+        self._waitUntil(lambda: self.widget.runner.job is None)
+
     def _register(self) -> Result:
-        self.ui.registerButton.click()
-        self._waitUntil(lambda: self.ui.registerButton.enabled)
+        self._clickAndWait(self.ui.registerButton)
         self.assertIsNotNone(self.widget.result, self.ui.messageLabel.text)
         return self.widget.result
 
     def _startRun(self) -> None:
         self.ui.registerButton.click()
-        self._waitUntil(lambda: self.widget.registration is None or self.widget.registration.device)
-        self.assertIsNotNone(self.widget.registration, self.ui.messageLabel.text)
+        self._waitUntil(lambda: self.widget.runner.job is None or self.widget.runner.job.device)
+        self.assertIsNotNone(self.widget.runner.job, self.ui.messageLabel.text)
 
     def _waitUntil(self, condition: Callable[[], object]) -> None:
         deadline = time.monotonic() + _TIMEOUT_SECONDS

@@ -9,6 +9,7 @@ from typing import Any
 from cascadewarp import InputError
 from CascadeWarpLib.i18n import tr as _
 from CascadeWarpLib.jobs.client import WorkerError
+from CascadeWarpLib.jobs.job import CanceledError
 from CascadeWarpLib.jobs.phases import PhaseResult
 from CascadeWarpLib.scene.views import View
 
@@ -35,6 +36,8 @@ def describePhases(result: PhaseResult) -> str:
 
 def describeError(error: Exception, headline: str) -> str:
     """Also logs what a refusal does not explain."""
+    if isinstance(error, CanceledError):
+        return describeNote(str(error))
     if isinstance(error, WorkerError):
         logging.error("%s\n%s", error, error.details)
     elif not isinstance(error, InputError):

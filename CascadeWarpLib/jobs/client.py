@@ -29,7 +29,7 @@ class WorkerError(RuntimeError):
 
 
 class Worker:
-    """Starts the child at the first request, keeps it warm, and replaces it if it dies."""
+    """Starts the child ahead of or at the first request, keeps it warm, and replaces it if it dies."""
 
     def __init__(self) -> None:
         self._child: _Child | None = None
@@ -39,9 +39,19 @@ class Worker:
     def processId(self) -> int | None:
         return self._child.engineProcessId if self._child and self._child.alive else None
 
+    @property
+    def ready(self) -> bool:
+        """Whether PyTorch is known to be loaded."""
+        return self._child is not None and self._child.ready and self._child.alive
+
+    def warmUp(self) -> None:
+        """Returns at once. A child that could not start is left for the next request to explain."""
+        if self._child is None:
+            self._child = _Child()
+
     def submit(self, request: Message) -> None:
         if self.busy:
-            raise cascadewarp.InputError(_("Another registration is running; wait for it or cancel it."))
+            raise cascadewarp.InputError(_("Another job is running; wait for it or cancel it."))
         if self._child is None or not self._child.alive:
             self.stop()
             self._child = _Child()
@@ -65,18 +75,9 @@ class Worker:
             raise child.explainEnd()
         if message.kind == "error":
             self.stop()  # a failed import or a GPU fault stays with the process
-            text = _("The registration stopped with an error ({error}).").format(error=message.values["text"])
+            text = _("The work stopped with an error ({error}).").format(error=message.values["text"])
             raise WorkerError(text, message.values["details"])
         self.busy = message.kind in _INTERIM_KINDS
-        return message
-
-    def ask(self, request: Message) -> Message:
-        """Submits a job and waits for its result."""
-        self.submit(request)
-        while (message := self.receive(0.1)) is None:
-            pass
-        if message.kind == "refused":
-            raise cascadewarp.InputError(message.values["text"])
         return message
 
     def cancel(self) -> None:
@@ -105,7 +106,7 @@ class _Child:
         self.outbox: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
         self.errorOutput: collections.deque[bytes] = collections.deque(maxlen=20)
         self.engineProcessId: int | None = None
-        self._ready = False
+        self.ready = False
         self._process = subprocess.Popen(
             [sys.executable, "-m", "cascadewarp.worker"],  # in Slicer, sys.executable is PythonSlicer
             cwd=Path(cascadewarp.__file__).parents[1],
@@ -141,7 +142,7 @@ class _Child:
 
     def explainEnd(self) -> WorkerError:
         details = b"".join(self.errorOutput).decode(errors="replace").strip()
-        if self._ready:
+        if self.ready:
             text = _("The registration process ended unexpectedly, perhaps for lack of memory. Try again.")
         else:
             text = _(
@@ -163,7 +164,7 @@ class _Child:
                     if line.startswith(GREETING):
                         self.engineProcessId = int(line.removeprefix(GREETING))
                         break
-                self._ready = Message.read(pipe).kind == "ready"
+                self.ready = Message.read(pipe).kind == "ready"
                 while True:
                     self.inbox.put(Message.read(pipe))
         finally:

@@ -8,9 +8,10 @@ import slicer
 from cascadewarp import InputError
 from CascadeWarpLib.i18n import tr as _
 from CascadeWarpLib.jobs.client import Worker
-from CascadeWarpLib.jobs.registration import CanceledError, Job, TransformRegistration
+from CascadeWarpLib.jobs.job import Job, Request, Steps
+from CascadeWarpLib.jobs.registration import Pair
 from CascadeWarpLib.scene import transforms
-from CascadeWarpLib.scene.nodes import addBeside, copyDisplay, newTable, nodesOfClass
+from CascadeWarpLib.scene.nodes import addBeside, copyDisplay, copyOf, newTable, nodesOfClass
 
 
 @dataclass(frozen=True)
@@ -33,95 +34,71 @@ def findSequence(
     return None
 
 
-class PhaseRegistration(Job[PhaseResult]):
+def startPhases(
+    worker: Worker, fixed: slicer.vtkMRMLScalarVolumeNode, moving: slicer.vtkMRMLScalarVolumeNode, **options: Any
+) -> Job[PhaseResult]:
     """Registers each phase of the sequence that `moving` shows. If `fixed` is that same volume, the phase on screen is
-    the reference. `options` are those of `Registration`, without masks."""
+    the reference. `options` are those of `Pair.message`, without masks."""
+    if (found := findSequence(moving)) is None:
+        text = _("'{name}' is not a phase of a sequence; load the 4D image as one.")
+        raise InputError(text.format(name=moving.GetName()))
+    return Job(worker, _steps(fixed, moving, *found, options), (fixed, moving, *found))
 
-    def __init__(
-        self,
-        worker: Worker,
-        fixed: slicer.vtkMRMLScalarVolumeNode,
-        moving: slicer.vtkMRMLScalarVolumeNode,
-        **options: Any,
-    ) -> None:
-        if (found := findSequence(moving)) is None:
-            raise InputError(
-                _("'{name}' is not a phase of a sequence; load the 4D image as one.").format(name=moving.GetName())
-            )
-        self._worker, self._fixed, self._moving, self._options = worker, fixed, moving, options
-        self._browser, self._sequence = found
-        values = [self._sequence.GetNthIndexValue(index) for index in range(self._sequence.GetNumberOfDataNodes())]
-        self._phases = {value: _standIn(self._sequence.GetDataNodeAtValue(value), moving) for value in values}
-        self._reference = _standIn(fixed, fixed)
-        self._referenceValue = None
-        if fixed is moving:
-            self._referenceValue = self._browser.GetMasterSequenceNode().GetNthIndexValue(
-                self._browser.GetSelectedItemNumber()
-            )
-        self._waiting = [value for value in values if value != self._referenceValue]
-        self._done: dict[str, tuple[slicer.vtkMRMLTransformNode, dict[str, Any]]] = {}
-        self._startNext()
 
-    def poll(self, seconds: float) -> PhaseResult | None:
-        if any(node.GetScene() is None for node in (self._fixed, self._moving, self._sequence, self._browser)):
-            self.cancel()
-            raise CanceledError(_("Canceled, because an input was deleted."))
-        finished, value = self._current.poll(seconds), self._waiting[0]
-        self.fraction = (len(self._done) + self._current.fraction) / (len(self._done) + len(self._waiting))
-        self.stage = _("Phase {phase}: {stage}").format(phase=value, stage=self._current.stage)
-        self.device = self._current.device
-        if finished is None:
-            return None
-        self._done[value] = finished
-        if len(self._waiting) == 1:
-            return self._finish()
-        del self._waiting[0]
-        self._startNext()
-        return None
+def _steps(
+    fixed: slicer.vtkMRMLScalarVolumeNode,
+    moving: slicer.vtkMRMLScalarVolumeNode,
+    browser: slicer.vtkMRMLSequenceBrowserNode,
+    sequence: slicer.vtkMRMLSequenceNode,
+    options: dict[str, Any],
+) -> Steps[PhaseResult]:
+    values = [sequence.GetNthIndexValue(index) for index in range(sequence.GetNumberOfDataNodes())]
+    phases = {value: _standIn(sequence.GetDataNodeAtValue(value), moving) for value in values}
+    reference, onScreen = _standIn(fixed, fixed), None
+    if fixed is moving:
+        onScreen = browser.GetMasterSequenceNode().GetNthIndexValue(browser.GetSelectedItemNumber())
 
-    def cancel(self) -> None:
-        self._current.cancel()
+    moves = slicer.vtkMRMLSequenceNode()
+    moves.SetIndexName(sequence.GetIndexName())
+    moves.SetIndexUnit(sequence.GetIndexUnit())
+    moves.SetIndexType(sequence.GetIndexType())
+    reports: dict[str, dict[str, Any]] = {}
+    rows = [[_("Phase"), _("Verdict"), _("Remarks")]]
+    for index, (value, phase) in enumerate(phases.items()):
+        node = slicer.vtkMRMLTransformNode()  # a sequence holds one class, and some results are linear
+        if value == onScreen:
+            node.SetAndObserveTransformFromParent(transforms.worldToLocal(phase))
+            rows.append([value, _("reference"), ""])
+        else:
+            pair, title = Pair(reference, phase), _("Phase {phase}").format(phase=value)
+            answer = yield Request(pair.message(transformOnly=True, **options), title, index, len(phases))
+            node.CopyContent(pair.transformNode(answer))
+            reports[value] = report = answer.values["report"]
+            rows.append([value, report["verdict"], " ".join(report["warnings"])])
+        moves.SetDataNodeAtValue(node, value)
 
-    def _startNext(self) -> None:
-        self._current = TransformRegistration(
-            self._worker, self._reference, self._phases[self._waiting[0]], **self._options
-        )
+    if findSequence(fixed):  # it shows another phase as soon as the sequence plays
+        fixed = _addReference(reference, fixed, onScreen or "")
+    names = {"moving": sequence.GetName(), "fixed": fixed.GetName()}
+    name = _("Transforms {moving} to {fixed}").format_map(names)
+    if any(report["verdict"] == "failed" for report in reports.values()):
+        name = _("FAILED {name}").format(name=name)
+    addBeside(moves, fixed, name)
+    proxy = addBeside(slicer.vtkMRMLTransformNode(), fixed, _("{name}, current phase").format(name=name))
+    browser.AddProxyNode(proxy, moves, False)
+    transforms.setImages(proxy, fixed, moving)
+    table = addBeside(newTable(rows), fixed, _("Verdicts {moving} to {fixed}").format_map(names))
+    return PhaseResult(moves, fixed, table, reports)
 
-    def _finish(self) -> PhaseResult:
-        reference, reports = self._fixed, {value: report for value, (_node, report) in self._done.items()}
-        if findSequence(reference):  # it shows another phase as soon as the sequence plays
-            reference = slicer.vtkMRMLScalarVolumeNode()
-            reference.CopyContent(self._reference)
-            name = _("{name} reference {phase}").format(name=self._fixed.GetName(), phase=self._referenceValue or "")
-            addBeside(reference, self._fixed, name.strip())
-            reference.SetAndObserveTransformNodeID(self._reference.GetTransformNodeID())
-            copyDisplay(self._fixed, reference)
-        names = {"moving": self._sequence.GetName(), "fixed": reference.GetName()}
-        name = _("Transforms {moving} to {fixed}").format_map(names)
-        if any(report["verdict"] == "failed" for report in reports.values()):
-            name = _("FAILED {name}").format(name=name)
 
-        sequence = slicer.vtkMRMLSequenceNode()
-        sequence.SetIndexName(self._sequence.GetIndexName())
-        sequence.SetIndexUnit(self._sequence.GetIndexUnit())
-        sequence.SetIndexType(self._sequence.GetIndexType())
-        addBeside(sequence, reference, name)
-        rows = [[_("Phase"), _("Verdict"), _("Remarks")]]
-        for value, phase in self._phases.items():
-            node = slicer.vtkMRMLTransformNode()  # a sequence holds one class, and some results are linear
-            if value in reports:
-                node.CopyContent(self._done[value][0])
-                rows.append([value, reports[value]["verdict"], " ".join(reports[value]["warnings"])])
-            else:
-                node.SetAndObserveTransformFromParent(transforms.worldToLocal(phase))
-                rows.append([value, _("reference"), ""])
-            sequence.SetDataNodeAtValue(node, value)
-
-        proxy = addBeside(slicer.vtkMRMLTransformNode(), reference, _("{name}, current phase").format(name=name))
-        self._browser.AddProxyNode(proxy, sequence, False)
-        transforms.setImages(proxy, reference, self._moving)
-        table = addBeside(newTable(rows), reference, _("Verdicts {moving} to {fixed}").format_map(names))
-        return PhaseResult(sequence, reference, table, reports)
+def _addReference(
+    standIn: slicer.vtkMRMLScalarVolumeNode, shown: slicer.vtkMRMLScalarVolumeNode, phase: str
+) -> slicer.vtkMRMLScalarVolumeNode:
+    name = _("{name} reference {phase}").format(name=shown.GetName(), phase=phase)
+    reference = addBeside(copyOf(standIn), shown, name.strip())
+    reference.SetAndObserveTransformNodeID(standIn.GetTransformNodeID())
+    copyDisplay(shown, reference)
+    return reference
 
 
 def _standIn(data: slicer.vtkMRMLVolumeNode, shown: slicer.vtkMRMLVolumeNode) -> slicer.vtkMRMLVolumeNode:

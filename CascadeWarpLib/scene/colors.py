@@ -49,11 +49,13 @@ def displayJacobian(jacobian: slicer.vtkMRMLScalarVolumeNode, dimension: int) ->
 
     legend = slicer.vtkSlicerColorLogic.AddDefaultColorLegendDisplayNode(display)
     quantity = _("Area") if dimension == 2 else _("Volume")
-    legend.SetTitleText(_("{quantity}\nmoving/fixed\nRed: moving\nis larger").format(quantity=quantity))
+    legend.SetTitleText(_("{quantity}, moving/fixed\nRed: moving is larger").format(quantity=quantity))
     legend.SetNumberOfLabels(10)
     legend.SetLabelFormat("%.2f")
-    legend.SetPosition(0.99, 0.5)
-    legend.SetSize(0.05 if dimension == 2 else 0.09, 0.6)  # the text follows the width, and a volume's views are small
+    legend.SetPosition(0.99, 0.75)
+    legend.SetSize(
+        0.035 if dimension == 2 else 0.065, 0.55
+    )  # the text follows the width; a volume has 3 views
     legend.GetLabelTextProperty().SetFontFamilyToArial()
 
 

@@ -20,6 +20,7 @@ class Segment:
     value: int
     name: str | None
     id: str | None = None
+    original: slicer.vtkSegment | None = None  # as it was when it was read
 
 
 def readLayers(
@@ -43,11 +44,11 @@ def readLayers(
         layer.GetImageToWorldMatrix(ijkToLocal)
         layer.SetImageToWorldMatrix(vtk.vtkMatrix4x4())
         layers.append(_onGrid(layer, ijkToLocal, toWorld, grid))
-    found = {segmentId: segmentation.GetSegment(segmentId) for segmentId in segmentation.GetSegmentIDs()}
-    return layers, [
-        Segment(segmentation.GetLayerIndex(segmentId, _LABELMAP), segment.GetLabelValue(), segment.GetName(), segmentId)
-        for segmentId, segment in found.items()
-    ]
+    segments = []
+    for segmentId in segmentation.GetSegmentIDs():
+        layer, segment = segmentation.GetLayerIndex(segmentId, _LABELMAP), segmentation.GetSegment(segmentId)
+        segments.append(Segment(layer, segment.GetLabelValue(), segment.GetName(), segmentId, segment))
+    return layers, segments
 
 
 def readMask(mask: slicer.vtkMRMLDisplayableNode, grid: Grid) -> np.ndarray:
@@ -62,10 +63,8 @@ def readMask(mask: slicer.vtkMRMLDisplayableNode, grid: Grid) -> np.ndarray:
     return inside.view(np.uint8)
 
 
-def segmentationLike(
-    source: slicer.vtkMRMLSegmentationNode, layers: list[np.ndarray], segments: list[Segment], grid: Grid
-) -> slicer.vtkMRMLSegmentationNode:
-    """A new node, not yet in a scene, with these voxels under the names, colors and terminology of `source`."""
+def newSegmentation(layers: list[np.ndarray], segments: list[Segment], grid: Grid) -> slicer.vtkMRMLSegmentationNode:
+    """A new node, not yet in a scene, with these voxels under the names, colors and terminology of `segments`."""
     labelmaps = [slicer.vtkOrientedImageData() for _layer in layers]
     for labelmap, layer in zip(labelmaps, layers):
         labelmap.ShallowCopy(images.imageDataFromArray(layer))
@@ -76,7 +75,7 @@ def segmentationLike(
     )
     for segment in segments:
         copy = slicer.vtkSegment()
-        copy.DeepCopyMetadata(source.GetSegmentation().GetSegment(segment.id))
+        copy.DeepCopyMetadata(segment.original)
         copy.SetLabelValue(segment.value)
         copy.AddRepresentation(_LABELMAP, labelmaps[segment.layer])
         node.GetSegmentation().AddSegment(copy, segment.id)

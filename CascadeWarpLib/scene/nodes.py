@@ -47,6 +47,14 @@ def remove(node: slicer.vtkMRMLStorableNode) -> None:
             scene.RemoveNode(helper)
 
 
+def copyOf(node: slicer.vtkMRMLNode) -> slicer.vtkMRMLNode:
+    """Its content, in no scene and under no parent."""
+    copy = node.CreateNodeInstance()
+    copy.UnRegister(None)  # Python holds the only reference
+    copy.CopyContent(node)
+    return copy
+
+
 def copyDisplay(source: slicer.vtkMRMLDisplayableNode, target: slicer.vtkMRMLDisplayableNode) -> None:
     target.CreateDefaultDisplayNodes()
     if (display := source.GetDisplayNode()) is not None and target.GetDisplayNode() is not None:

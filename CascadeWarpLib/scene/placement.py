@@ -13,6 +13,7 @@ from cascadewarp import InputError
 from CascadeWarpLib.i18n import tr as _
 from CascadeWarpLib.scene import frames, images, transforms
 from CascadeWarpLib.scene.images import Grid
+from CascadeWarpLib.scene.points import readPoints
 from CascadeWarpLib.scene.results import Result, resultsOfPair
 
 _ATTRIBUTE = "CascadeWarp.Placement"
@@ -81,17 +82,9 @@ class PlacedImage:
             return images.localToWorld(node)
         return images.chain(slicer.util.vtkMatrixFromArray(self.toWorld))
 
-    def pointsToEngine(self, node: slicer.vtkMRMLMarkupsNode) -> np.ndarray:
-        indices = range(node.GetNumberOfControlPoints())
-        if not indices or node.GetNumberOfDefinedControlPoints() < len(indices):
-            raise InputError(
-                _("'{name}' has no points, or some that are not placed; place or delete them.").format(
-                    name=node.GetName()
-                )
-            )
-        toWorld = self.nodeToWorld(node)
-        pointsWorld = [[*toWorld.TransformPoint(node.GetNthControlPointPosition(index)), 1] for index in indices]
-        return np.linalg.solve(frames.engineToWorld(self.grid), np.transpose(pointsWorld)).T[:, : self.grid.dimension]
+    def pointsToEngine(self, node: slicer.vtkMRMLDisplayableNode) -> np.ndarray:
+        toWorld = frames.engineToWorld(self.grid)  # rigid, so its transpose undoes it
+        return (readPoints(node, self.nodeToWorld(node)) - toWorld[:3, 3]) @ toWorld[:3, : self.grid.dimension]
 
     def pointsFromEngine(self, points: np.ndarray) -> np.ndarray:
         toWorld = frames.engineToWorld(self.grid)

@@ -1,6 +1,7 @@
 """Run by Slicer: the two self-tests, and what only a freshly started application can show."""
 
 import sys
+import time
 import unittest
 
 import slicer
@@ -8,6 +9,14 @@ import slicer
 import CABNRegistration
 import PCNetRegistration
 from CascadeWarpLib.application.logic import sharedWorker
+
+
+def engineStarts(seconds):
+    deadline = time.monotonic() + seconds
+    while sharedWorker().processId is None and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return sharedWorker().processId is not None
+
 
 slicer.util.selectModule("SampleData")
 slicer.util.findChild(slicer.util.mainWindow(), "Radiograph phantomsPushButton").click()
@@ -17,14 +26,12 @@ assert not result.failed
 assert not hasattr(slicer.modules, "CABNRegistrationWidget"), "the logic must not need the panel"
 sharedWorker().stop()
 
-for module in (CABNRegistration, PCNetRegistration):
-    slicer.util.selectModule(module.__name__)
-assert sharedWorker().processId is None, "opening a module must not start the engine"
-panel = slicer.util.getModuleWidget("PCNetRegistration").ui
-chosen = [panel.fixed.currentNode()]
+slicer.util.selectModule("PCNetRegistration")
+assert slicer.util.getModuleWidget("PCNetRegistration").ui.fixed.currentNode() is None
+assert not engineStarts(1), "without a pair to register, opening a module must not start the engine"
 slicer.util.selectModule("CABNRegistration")
-chosen.append(slicer.util.getModuleWidget("CABNRegistration").ui.fixed.currentNode())
-assert chosen == [None, result.fixed], "a module must suggest the loaded images of its own kind"
+assert slicer.util.getModuleWidget("CABNRegistration").ui.fixed.currentNode() is result.fixed
+assert engineStarts(120), "with a pair, the engine must start ahead of the click"
 
 suite = unittest.TestSuite(map(unittest.defaultTestLoader.loadTestsFromModule, (CABNRegistration, PCNetRegistration)))
 outcome = unittest.TextTestRunner(verbosity=2).run(suite)

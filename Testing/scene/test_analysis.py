@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 import slicer
+import vtk
 from known import GEOMETRIES, REPORT, addKnownResult, addPair
 from scenes import addImage, addVolume, bend, matrix, mismatch, putUnder, saveAndReload, voxels
 
@@ -11,7 +12,8 @@ from cascadewarp import InputError
 from cascadewarp.examples import phantom_pair
 from cascadewarp.transform.deformation import Deformation
 from CascadeWarpLib.jobs.analysis import Analysis
-from CascadeWarpLib.jobs.phases import PhaseRegistration
+from CascadeWarpLib.jobs.job import CanceledError
+from CascadeWarpLib.jobs.phases import startPhases
 from CascadeWarpLib.scene import images, labels, review
 from CascadeWarpLib.scene.results import Result
 
@@ -69,17 +71,17 @@ def test_volumes_and_points_go_where_slicer_itself_puts_them_also_after_reloadin
     reloadedScene = saveAndReload(scene, tmp_path)
     result = Result(reloadedScene.GetFirstNodeByName(name))
     analysis, points = Analysis(worker, result), addPoints(result.moving)
-    assert mismatch(analysis.carry(result.moving), result.warped) < 1e-3
+    assert mismatch(analysis.carry(result.moving).wait(), result.warped) < 1e-3
 
-    before, carried = positions(points), analysis.carry(points)
+    before, carried = positions(points), analysis.carry(points).wait()
     assert (carried.GetName(), carried.GetNthControlPointLabel(1)) == ("points carried to current", "base")
-    assert np.abs(positions(analysis.carry(carried, "moving")) - before).max() < 0.01
+    assert np.abs(positions(analysis.carry(carried, "moving").wait()) - before).max() < 0.01
     for node in (result.moving, points):
         node.SetAndObserveTransformNodeID(result.transform.GetID())
     assert np.abs(positions(points) - positions(carried)).max() < 0.3  # Slicer interpolates a loaded field cubically
-    assert np.abs(positions(Analysis(worker, result).carry(points)) - positions(carried)).max() < 0.01
+    assert np.abs(positions(Analysis(worker, result).carry(points).wait()) - positions(carried)).max() < 0.01
 
-    inverse = analysis.invert()
+    inverse = analysis.invert().wait()
     carried.SetAndObserveTransformNodeID(inverse.GetID())
     assert np.abs(positions(carried) - before).max() < 0.1
     assert inverse.GetNodeReference("spatialRegistrationFixed") is result.moving
@@ -93,7 +95,7 @@ def test_overlapping_segments_keep_their_names_and_colors_and_are_measured(scene
     putUnder(moving, parent())
     result, original = addKnownResult(fixed, moving), addSegmentation(moving)
     analysis = Analysis(worker, result)
-    copy = analysis.carry(original)
+    copy = analysis.carry(original).wait()
     segments = [copy.GetSegmentation().GetNthSegment(index) for index in range(2)]
     assert [(s.GetName(), s.GetColor()) for s in segments] == [("liver", (1, 0, 0)), ("tumor", (0, 0, 1))]
 
@@ -103,13 +105,67 @@ def test_overlapping_segments_keep_their_names_and_colors_and_are_measured(scene
     original.SetAndObserveTransformNodeID(moving.GetTransformNodeID())
 
     points = addPoints(moving)
-    scoring = {"fixedLabels": copy, "movingLabels": original, "fixedLandmarks": analysis.carry(points)}
-    quality = rows(analysis.quality(**scoring, movingLandmarks=points))
+    scoring = {"fixedLabels": copy, "movingLabels": original, "fixedLandmarks": analysis.carry(points).wait()}
+    quality = rows(analysis.quality(**scoring, movingLandmarks=points).wait())
     assert float(quality["Dice, tumor"][0]) < float(quality["Dice, tumor"][1]) == 1
     assert float(quality["Error of 2 landmarks, mean (mm)"][1]) < 0.01
-    fixedMl, movingMl, *_others = rows(analysis.volumeChange(copy))["liver"]
+    fixedMl, movingMl, *_others = rows(analysis.volumeChange(copy).wait())["liver"]
     assert float(fixedMl) == pytest.approx(mine.sum() / 1000, rel=0.002)
     assert float(movingMl) == pytest.approx(box(moving, 0.3).sum() / 1000, rel=0.06)
+
+
+def addBall(volume):
+    ball = vtk.vtkSphereSource(radius=6, center=positions(addPoints(volume))[0], theta_resolution=40, phi_resolution=40)
+    ball.Update()
+    model = volume.GetScene().AddNewNodeByClass("vtkMRMLModelNode", "ball")
+    model.SetAndObserveMesh(ball.GetOutput())
+    model.CreateDefaultDisplayNodes()
+    model.GetDisplayNode().SetColor(0, 0, 1)
+    return model
+
+
+def test_a_model_goes_where_slicer_itself_puts_it(scene, worker):
+    fixed, moving = addPair(scene, **GEOMETRIES["oblique volumes"])
+    result, model = addKnownResult(fixed, moving), addBall(moving)
+    putUnder(moving, matrix(shift=(50, 0, 0)))  # after the registration, and without the model
+    before = slicer.util.arrayFromModelPoints(model).copy()
+    copy = Analysis(worker, result).carry(model).wait()
+    assert np.array_equal(slicer.util.arrayFromModelPoints(model), before)
+    assert copy.GetDisplayNode().GetColor() == (0, 0, 1)
+
+    model.SetAndObserveTransformNodeID(result.transform.GetID())
+    model.HardenTransform()
+    assert np.abs(slicer.util.arrayFromModelPoints(copy) - slicer.util.arrayFromModelPoints(model)).max() < 0.02
+    mine, slicers = (np.array(node.GetMesh().GetPointData().GetNormals()) for node in (copy, model))
+    assert (mine * slicers).sum(1).min() > 0.95
+
+
+def test_a_model_is_not_flattened_onto_a_film(scene, worker):
+    fixed, moving = addPair(scene)
+    with pytest.raises(InputError, match="'ball' cannot be carried"):
+        Analysis(worker, addKnownResult(fixed, moving)).carry(addBall(moving))
+
+
+def test_an_analysis_that_is_interrupted_adds_nothing(scene, worker, tmp_path):
+    fixed, moving = addPair(scene)
+    analysis, organs = Analysis(worker, addKnownResult(fixed, moving)), addSegmentation(moving)
+    job = analysis.carry(organs)
+    organs.GetSegmentation().RemoveAllSegments()  # the user works on meanwhile
+    assert job.wait().GetSegmentation().GetNthSegment(1).GetName() == "tumor"
+
+    points = addPoints(moving)
+    job = analysis.carry(points)
+    scene.RemoveNode(points)
+    with pytest.raises(CanceledError, match="'points' was deleted"):
+        job.wait()
+    assert scene.GetNumberOfNodesByClass("vtkMRMLMarkupsNode") == 0
+
+    job = analysis.saveReport(tmp_path / "report.html")
+    job.cancel()
+    with pytest.raises(CanceledError):
+        job.wait()
+    assert not list(tmp_path.iterdir())
+    assert "Residual error" in analysis.invert().wait().GetDescription()  # no stale answer
 
 
 def test_a_label_map_stays_one_and_outputs_sit_in_their_images_study(scene, worker):
@@ -118,9 +174,9 @@ def test_a_label_map_stays_one_and_outputs_sit_in_their_images_study(scene, work
     study = hierarchy.CreateStudyItem(hierarchy.CreateSubjectItem(hierarchy.GetSceneItemID(), "patient"), "study")
     hierarchy.CreateItem(study, fixed)
     analysis = Analysis(worker, addKnownResult(fixed, moving))
-    copy = analysis.carry(addLike(moving, 7 * box(moving, 0.3), "lungs", "vtkMRMLLabelMapVolumeNode"))
+    copy = analysis.carry(addLike(moving, 7 * box(moving, 0.3), "lungs", "vtkMRMLLabelMapVolumeNode")).wait()
     assert (copy.GetClassName(), set(np.unique(voxels(copy)))) == ("vtkMRMLLabelMapVolumeNode", {0, 7})
-    outputs = copy, analysis.invert(), analysis.volumeChange(copy), analysis.quality()
+    outputs = copy, analysis.invert().wait(), analysis.volumeChange(copy).wait(), analysis.quality().wait()
     assert {hierarchy.GetItemParent(hierarchy.GetItemByDataNode(node)) for node in outputs} == {study}
     addKnownResult(fixed, moving)
     assert [node.GetScene() is scene for node in outputs] == [True, False, False, False]  # no stale figures
@@ -129,11 +185,11 @@ def test_a_label_map_stays_one_and_outputs_sit_in_their_images_study(scene, work
 def test_a_registration_the_other_way_adds_its_consistency(scene, worker):
     fixed, moving = addPair(scene)
     result, title = addKnownResult(fixed, moving), "Consistency of both directions, mean (mm)"
-    assert title not in rows(Analysis(worker, result).quality())
+    assert title not in rows(Analysis(worker, result).quality().wait())
     there, back = (each.transform.GetTransformFromParent() for each in (result, addKnownResult(moving, fixed)))
     starts = [(-i, -j, 0) for i in range(50) for j in range(40)]
     expected = np.mean([np.linalg.norm(np.subtract(back.TransformPoint(there.TransformPoint(p)), p)) for p in starts])
-    assert float(rows(Analysis(worker, result).quality())[title][1]) == pytest.approx(expected, rel=0.03)
+    assert float(rows(Analysis(worker, result).quality().wait())[title][1]) == pytest.approx(expected, rel=0.03)
 
 
 @pytest.mark.parametrize("slices", [1, 20])
@@ -158,13 +214,13 @@ def test_a_changed_image_or_a_failed_result_is_refused(scene, worker, tmp_path):
     fixed, moving = addPair(scene)
     failed = Analysis(worker, addKnownResult(fixed, moving, report=REPORT | {"verdict": "failed"}))
     with pytest.raises(InputError, match="failed"):
-        failed.carry(moving)
-    failed.saveReport(tmp_path / "report.html")
+        failed.carry(moving).wait()
+    failed.saveReport(tmp_path / "report.html").wait()
     assert "Do not use this result" in (tmp_path / "report.html").read_text(encoding="utf-8")
     result = addKnownResult(fixed, moving)
     voxels(moving)[:] += 1
     with pytest.raises(InputError, match="'prior' has changed"):
-        Analysis(worker, result).quality()
+        Analysis(worker, result).quality().wait()
     fixed.SetOrigin(5, 0, 0)
     with pytest.raises(InputError, match="'current' has changed"):
         Analysis(worker, result)
@@ -199,7 +255,7 @@ def test_every_phase_of_a_sequence_gets_its_transform(scene, worker):
     logic.UpdateProxyNodesFromSequences(browser)
     putUnder(proxy, matrix(shift=(0, 100, 0)))
 
-    result = PhaseRegistration(worker, proxy, proxy).wait()
+    result = startPhases(worker, proxy, proxy).wait()
 
     assert list(result.reports) == ["0", "90"]
     assert rows(result.table)["50"][0] == "reference"

@@ -16,7 +16,8 @@ from cascadewarp import InputError
 from cascadewarp.examples import phantom_pair
 from cascadewarp.worker.messages import GREETING, Message
 from CascadeWarpLib.jobs.client import Worker, WorkerError
-from CascadeWarpLib.jobs.registration import CanceledError, Registration
+from CascadeWarpLib.jobs.job import CanceledError
+from CascadeWarpLib.jobs.registration import startRegistration
 
 ROOT = Path(__file__).parents[2]
 
@@ -26,7 +27,7 @@ def addPhantoms(scene, dimension=2):
 
 
 def startSlowRun(worker, pair):
-    registration = Registration(worker, *pair, quality="best")
+    registration = startRegistration(worker, *pair, quality="best")
     while not registration.device:
         assert registration.poll(0) is None
         time.sleep(0.001)
@@ -38,7 +39,7 @@ def test_a_pair_far_apart_on_screen_is_aligned_and_left_unchanged(scene, worker,
     fixed, moving = addPhantoms(scene, dimension)
     before, original = mismatch(moving, fixed), voxels(moving).copy()
     parent = putUnder(moving, matrix(scale=(1.05, 1, 1), shift=(300, -200, 100)) @ matrix((0, 0, 4)))  # with shear
-    registration = Registration(worker, fixed, moving, quality="fast" if dimension == 3 else "standard")
+    registration = startRegistration(worker, fixed, moving, quality="fast" if dimension == 3 else "standard")
     result = registration.wait()
 
     assert not result.failed
@@ -57,10 +58,10 @@ def test_options_and_masks_reach_the_engine(scene, worker):
     labels[..., : labels.shape[-1] // 2] = 1
     mask = addVolume(scene, labels, className="vtkMRMLLabelMapVolumeNode")
     mask.CopyOrientation(fixed)
-    unmasked = voxels(Registration(worker, fixed, moving).wait().jacobian).copy()
-    masked = voxels(Registration(worker, fixed, moving, fixedMask=mask).wait().jacobian)
+    unmasked = voxels(startRegistration(worker, fixed, moving).wait().jacobian).copy()
+    masked = voxels(startRegistration(worker, fixed, moving, fixedMask=mask).wait().jacobian)
     assert np.abs(masked - unmasked).max() > 0.01
-    assert Registration(worker, fixed, moving, affine_only=True).wait().transform.IsLinear()
+    assert startRegistration(worker, fixed, moving, affine_only=True).wait().transform.IsLinear()
 
 
 def test_a_refusal_is_a_sentence_and_keeps_the_worker(scene, worker):
@@ -68,7 +69,7 @@ def test_a_refusal_is_a_sentence_and_keeps_the_worker(scene, worker):
     voxels(moving)[:] = 0
     count = scene.GetNumberOfNodes()
     with pytest.raises(InputError, match="moving"):
-        Registration(worker, fixed, moving).wait()
+        startRegistration(worker, fixed, moving).wait()
     assert scene.GetNumberOfNodes() == count
     assert worker.processId is not None
 
@@ -77,15 +78,15 @@ def test_cancel_takes_under_a_second_and_adds_nothing(scene, worker):
     pair = addPhantoms(scene)
     count = scene.GetNumberOfNodes()
     registration = startSlowRun(worker, pair)
-    with pytest.raises(InputError, match="Another registration"):
-        Registration(worker, *pair)
+    with pytest.raises(InputError, match="Another job"):
+        startRegistration(worker, *pair)
     start = time.monotonic()
     registration.cancel()
     assert time.monotonic() - start < 1
     with pytest.raises(CanceledError):
         registration.wait()
     assert scene.GetNumberOfNodes() == count
-    assert Registration(worker, *pair, affine_only=True).wait().transform.IsLinear()  # not the canceled run's answer
+    assert startRegistration(worker, *pair, affine_only=True).wait().transform.IsLinear()  # no stale answer
 
 
 @pytest.mark.parametrize("interfere", [lambda scene, node: scene.RemoveNode(node), lambda scene, _: scene.Clear()])
@@ -101,14 +102,14 @@ def test_losing_an_input_cancels_the_run(scene, worker, interfere):
 
 def test_a_killed_worker_loses_nothing_and_is_replaced(scene, worker):
     pair = addPhantoms(scene)
-    earlier = Registration(worker, *pair, quality="fast").wait()
+    earlier = startRegistration(worker, *pair, quality="fast").wait()
     registration = startSlowRun(worker, pair)
     os.kill(worker.processId, signal.SIGTERM)
     with pytest.raises(WorkerError, match="ended unexpectedly"):
         registration.wait()
     assert len(earlier.outputs) == 4
     assert earlier.transform.GetScene() is scene
-    assert not Registration(worker, *pair, quality="fast").wait().failed
+    assert not startRegistration(worker, *pair, quality="fast").wait().failed
 
 
 @pytest.mark.parametrize(
@@ -123,7 +124,7 @@ def test_a_broken_torch_is_explained(scene, tmp_path, monkeypatch, source, reaso
     (tmp_path / "torch.py").write_text(source)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     with pytest.raises(WorkerError, match=f"PyTorch could not be loaded .*{reason}.*reinstall"):
-        Registration(Worker(), *addPhantoms(scene)).wait()
+        startRegistration(Worker(), *addPhantoms(scene)).wait()
 
 
 def test_the_worker_ends_when_its_host_goes_away():

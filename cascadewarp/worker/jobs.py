@@ -1,31 +1,72 @@
-"""What a host can ask the worker about a finished registration.
+"""What a host can ask of the worker: `register {options, transform_only}`, or something about a finished registration.
 
-The worker keeps nothing, so each request brings the registration along: the images `fixed` and `moving`, the arrays of
-`transform_arrays`, and the `report`. Segments come as the images `name.0`, `name.1`, ... and as a list of
+The worker keeps nothing, so each of the latter brings the registration along: the images `fixed` and `moving`, the
+arrays of `transform_arrays`, and the `report`. Segments come as the images `name.0`, `name.1`, ... and as a list of
 [layer, value, title] under `name`.
 """
 
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import SimpleITK as sitk
 
 from cascadewarp.errors import InputError
+from cascadewarp.hardware.devices import choose_device, describe_device
 from cascadewarp.images.reading import read_image
 from cascadewarp.images.segments import Segment
+from cascadewarp.pipeline import register
 from cascadewarp.quality.pictures import pictures
-from cascadewarp.quality.report import report_html
+from cascadewarp.quality.report import provenance, report_html
 from cascadewarp.quality.volumes import lung_segments, volume_change
 from cascadewarp.result import Result
 from cascadewarp.transform.deformation import field_raster
 from cascadewarp.transform.export import to_transform
 from cascadewarp.worker.messages import Message, take_image, transform_arrays
 
+Send = Callable[[Message], None]
 
-def run(request: Message) -> Message:
-    arrays = request.arrays
-    fixed, moving = (read_image(take_image(arrays, side), f"{side} image") for side in ("fixed", "moving"))
-    job = {"inverse": _inverse, "carry": _carry, "volumes": _volumes, "quality": _quality}[request.kind]
-    return job(_result(request, fixed, moving), request)
+_INPUTS = ("fixed", "moving", "fixed_mask", "moving_mask")
+_OUTPUTS = {"warped": "Warping the image", "jacobian": "Computing the Jacobian", "subtraction": "Subtracting"}
+_REGISTRATION_SHARE = 0.75  # of the progress bar; the outputs take the rest
+
+
+def run(request: Message, send: Send) -> None:
+    """Sends the progress and last the result. `send` raises if the job was canceled."""
+    if request.kind == "register":
+        _register(request, send)
+        return
+    job, stage = {
+        "inverse": (_inverse, "Inverting"),
+        "carry": (_carry, "Carrying across"),
+        "volumes": (_volumes, "Measuring"),
+        "quality": (_quality, "Measuring"),
+    }[request.kind]
+    fixed, moving = (read_image(take_image(request.arrays, side), f"{side} image") for side in ("fixed", "moving"))
+    send(_progress(0.3, stage))
+    send(job(_result(request, fixed, moving), request))
+
+
+def _progress(fraction: float, stage: str) -> Message:
+    return Message("progress", {"fraction": float(fraction), "stage": stage})
+
+
+def _register(request: Message, send: Send) -> None:
+    options = request.values["options"]
+    images: dict[str, Any] = {name: take_image(request.arrays, name) for name in _INPUTS if name in request.arrays}
+    device = choose_device(options.get("device", "auto"), images["fixed"].GetDimension())
+    send(Message("device", {"name": describe_device(device)}))
+    result = register(
+        **images, **options, progress=lambda fraction, stage: send(_progress(_REGISTRATION_SHARE * fraction, stage))
+    )
+    arrays = transform_arrays(result.transform)
+    for index, (name, stage) in enumerate(() if request.values["transform_only"] else _OUTPUTS.items()):
+        send(_progress(_REGISTRATION_SHARE + (1 - _REGISTRATION_SHARE) * index / len(_OUTPUTS), stage))
+        if (image := getattr(result, name)) is not None:
+            arrays[name] = sitk.GetArrayViewFromImage(image)  # valid while `result` keeps the image
+    facts = provenance(result.report, Path(options["weights"]) if options.get("weights") else None)
+    facts["masks"] = [side for side in ("fixed", "moving") if f"{side}_mask" in images]
+    send(Message("result", {"report": result.report | facts}, arrays))
 
 
 def _result(request: Message, fixed: sitk.Image, moving: sitk.Image, prefix: str = "") -> Result:
