@@ -2,6 +2,7 @@
 
 import qt
 import slicer
+from slicer.i18n import tr as _
 
 from CascadeWarpLib.scene import images, views
 from CascadeWarpLib.scene.results import Result
@@ -27,7 +28,7 @@ def registerLayouts() -> None:
     )
     before, after = (
         _sliceView(name, orientation="Coronal", viewlabel=label, viewcolor="#B8C4D0", viewgroup=_OWN_VIEW_GROUP)
-        for name, label in ((_BEFORE, "Before"), (_AFTER, "After"))
+        for name, label in ((_BEFORE, _("Before")), (_AFTER, _("After")))
     )
     table = '<item splitSize="400"><view class="vtkMRMLTableViewNode" singletontag="TableView1"/></item>'
     withTable = f'<layout type="vertical" split="true"><item splitSize="600">{{}}</item>{table}</layout>'
@@ -71,10 +72,10 @@ def showSideBySide(result: Result) -> None:
     """The moving image over the fixed one on the left and the warped image on the right, in linked views."""
     manager = _setLayout(_SIDE_BY_SIDE)
     views.show(result, views.View.BLEND)
-    for name, front in ((_BEFORE, result.moving), (_AFTER, result.warped)):
+    for name, front in ((_BEFORE, result.displayable("moving")), (_AFTER, result.warped)):
         widget = manager.sliceWidget(name)
         layers = widget.mrmlSliceCompositeNode()
-        views.setLayers(layers, result.fixed, front, 0.5)
+        views.setLayers(layers, result.displayable("fixed"), front, 0.5)
         layers.SetLinkedControl(True)
         layers.SetHotLinkedControl(True)
         if images.dimensionOf(result.warped) == 2:

@@ -35,7 +35,7 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self.parameters: Any = None
         self._guiTags: list[int] = []
         self._layers = None
-        self._registration: Job[Any] | None = None
+        self._registering = False
         ScriptedLoadableModuleWidget.__init__(self, parent)
 
     def setup(self) -> None:
@@ -180,13 +180,15 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self._say("")
         try:
             with slicer.util.WaitCursor():
-                self._registration = begin(**arguments)
-            self.runner.start(self._registration, self._onRegistered, self._onFailed)
+                job = begin(**arguments)
+            self._registering = True
+            self.runner.start(job, self._onRegistered, self._onFailed)
         except Exception as error:
             self._onFailed(error)
             self._update()
 
     def _onRegistered(self, result: Result | PhaseResult) -> None:
+        self._registering = False
         if isinstance(result, Result):
             self.parameters.resultTransform = result.transform
         else:
@@ -194,6 +196,7 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self.logic.show(result)
 
     def _onFailed(self, error: Exception) -> None:
+        self._registering = False
         self._say(summary.describeError(error, _("Not registered.")))
 
     def _onExample(self) -> None:
@@ -243,8 +246,7 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         ui.smoothness.enabled = not parameters.affineOnly
 
     def _updateResult(self, result: Result | None) -> None:
-        job = self.runner.job
-        superseded = (job is not None and job is self._registration) or self.ui.messageLabel.text
+        superseded = self._registering or self.ui.messageLabel.text
         self.ui.resultSection.text = _("Previous result") if superseded else _("Result")
-        self.ui.resultSection.enabled = job is None
+        self.ui.resultSection.enabled = self.runner.job is None
         self._resultPanel.update(result, self.parameters, self._layers)

@@ -122,10 +122,11 @@ class ResultPanel:
         if view is View.CHECKERBOARD:
             review.updateCheckerboard(result)
         layers = slicer.mrmlScene.GetFirstNodeByClass("vtkMRMLSliceCompositeNode")
-        elsewhere = layouts.isSideBySide() or layers.GetNodeReference("backgroundVolume") is not result.fixed
+        back = result.displayable("fixed")
+        elsewhere = layouts.isSideBySide() or layers.GetNodeReference("backgroundVolume") is not back
         views.show(result, view)
-        if elsewhere and result.fixed is not None:
-            layouts.showImage(result.fixed)
+        if elsewhere and back is not None:
+            layouts.showImage(back)
 
     def _onSideBySide(self, result: Result) -> None:
         if layouts.isSideBySide():
@@ -158,8 +159,8 @@ class ResultPanel:
         source = self._parameters.carried
 
         def show(copy: slicer.vtkMRMLNode) -> None:
-            views.showCarried(copy, source, getattr(result, to))
-            layouts.showImage(getattr(result, to))
+            views.showCarried(copy, source, result.displayable(to))
+            layouts.showImage(result.displayable(to))
             hidden = not source.IsA("vtkMRMLVolumeNode")
             self._sayCreated(copy, _("The original is hidden, and unchanged.") if hidden else "")
 

@@ -14,12 +14,19 @@ _POLL_SECONDS = 0.025
 _REPAINT_SECONDS = 0.3  # Qt composes the whole window for each step of the bar, which takes cores from the engine
 
 
+def _ignore(_ending: Any) -> None:
+    pass
+
+
 class Runner:
     """Works on the widgets in `ui`. `changed` is called when a job has started or ended."""
 
     def __init__(self, ui: Any, changed: Callable[[], None]) -> None:
         self.job: Job[Any] | None = None
         self._ui, self._changed = ui, changed
+        self._done: Callable[[Any], None] = _ignore
+        self._failed: Callable[[Exception], None] = _ignore
+        self._nextRepaint = 0.0
         self._timer = qt.QTimer(ui.progressFrame)
         self._timer.timeout.connect(self._onPoll)
         ui.cancelButton.connect("clicked()", self.cancel)
@@ -56,7 +63,7 @@ class Runner:
 
     def _end(self) -> None:
         self._timer.stop()
-        self.job = None
+        self.job, self._done, self._failed = None, _ignore, _ignore  # they hold nodes, which may be large
         self._ui.progressFrame.hide()
         self._changed()
 

@@ -143,6 +143,21 @@ class RegistrationTest(ScriptedLoadableModuleTest):
         other = slicer.util.getModuleWidget(MODULE_FOR_DIMENSION[otherDimension]).ui
         self.assertEqual((other.fixed.currentNode(), other.moving.currentNode()), (fixed, moving))
 
+    def test_longNamesDoNotWidenThePanel(self) -> None:
+        self.ui.quality.currentIndex = list(Quality).index(Quality.FAST)
+        self._register()
+        for section in (self.ui.advancedSection, self.ui.carrySection, self.ui.measureSection):
+            section.collapsed = False
+            self.addCleanup(setattr, section, "collapsed", True)
+        slicer.app.processEvents()
+        width = self.ui.registerButton.parent().minimumSizeHint.width()
+        self.moving.SetName("x" * 200)
+        self.ui.fixedMask.setCurrentNode(slicer.mrmlScene.AddNewNodeByClass("vtkMRMLSegmentationNode", "y" * 200))
+        self._clickAndWait(self.ui.registerButton)
+        self.assertIn("y" * 200, self.ui.messageLabel.text)
+        slicer.app.processEvents()
+        self.assertEqual(self.ui.registerButton.parent().minimumSizeHint.width(), width)
+
     def test_everyControlHasATooltip(self) -> None:
         kinds = qt.QPushButton, qt.QToolButton, qt.QCheckBox, qt.QComboBox, qt.QSlider, slicer.qMRMLNodeComboBox
         # Those within a compound widget show their parent's.

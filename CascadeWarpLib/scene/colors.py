@@ -53,9 +53,7 @@ def displayJacobian(jacobian: slicer.vtkMRMLScalarVolumeNode, dimension: int) ->
     legend.SetNumberOfLabels(10)
     legend.SetLabelFormat("%.2f")
     legend.SetPosition(0.99, 0.75)
-    legend.SetSize(
-        0.035 if dimension == 2 else 0.065, 0.55
-    )  # the text follows the width; a volume has 3 views
+    legend.SetSize(0.035 if dimension == 2 else 0.065, 0.55)  # the text follows the width; a volume has 3 views
     legend.GetLabelTextProperty().SetFontFamilyToArial()
 
 

@@ -93,6 +93,13 @@ def newVolume(
     return volume
 
 
+def grayCopy(picture: slicer.vtkMRMLVectorVolumeNode) -> slicer.vtkMRMLScalarVolumeNode:
+    """Of a picture whose last channel is alpha, where it lies on screen."""
+    grid = worldGrid(picture)
+    pixels = readVoxels(picture, grid)
+    return newVolume(pixels[..., :-1].mean(-1, np.float32).astype(pixels.dtype), grid)
+
+
 def imageDataFromArray(voxels: np.ndarray) -> vtk.vtkImageData:
     """A copy of `voxels` [k, j, i(, channel)]."""
     imageData = vtk.vtkImageData()

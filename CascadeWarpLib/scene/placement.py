@@ -56,7 +56,9 @@ class PlacedImage:
             raise InputError(_("An image of this result was deleted; load it and register again."))
         toWorld = None if stored["toWorld"] is None else np.array(stored["toWorld"])
         grid = images.worldGrid(volume) if toWorld is None else images.gridUnder(volume, toWorld)
-        if not np.allclose(_outline(grid), stored["outline"], rtol=0, atol=0.05):
+        # A non-linear parent is interpolated differently after reloading, and its grid is rounded to whole voxels.
+        tolerance = 0.05 if toWorld is not None else max(1, *grid.extentMm / grid.sizeIjk)
+        if not np.allclose(_outline(grid), stored["outline"], rtol=0, atol=tolerance):
             raise _changed(volume)
         return cls(result, side, volume, toWorld, grid)
 

@@ -9,7 +9,7 @@ import slicer
 
 from CascadeWarpLib.i18n import tr as _
 from CascadeWarpLib.scene import colors, nodes, transforms
-from CascadeWarpLib.scene.images import Grid, newVolume
+from CascadeWarpLib.scene.images import Grid, grayCopy, newVolume
 from CascadeWarpLib.scene.nodes import nodesOfClass
 
 _NAMES = {
@@ -17,6 +17,8 @@ _NAMES = {
     "warped": _("{moving} warped to {fixed}"),
     "jacobian": _("Jacobian {moving} to {fixed}"),
     "subtraction": _("{fixed} minus warped {moving}"),
+    "fixedGray": _("{fixed} in gray"),
+    "movingGray": _("{moving} in gray"),
     "checkerboard": _("Checkerboard of {fixed} and warped {moving}"),
     "inverse": _("Inverse transform {fixed} to {moving}"),
     "volumes": _("Change in size from {fixed} to {moving}"),
@@ -44,6 +46,8 @@ class Result:
     warped = _referenced(_role("warped"))
     jacobian = _referenced(_role("jacobian"))
     subtraction = _referenced(_role("subtraction"))
+    fixedGray = _referenced(_role("fixedGray"))
+    movingGray = _referenced(_role("movingGray"))
     # Made on request:
     checkerboard = _referenced(_role("checkerboard"))
     inverse = _referenced(_role("inverse"))
@@ -57,6 +61,10 @@ class Result:
     @property
     def failed(self) -> bool:
         return self.report["verdict"] == "failed"
+
+    def displayable(self, side: str) -> slicer.vtkMRMLScalarVolumeNode | None:
+        """The "fixed" or "moving" image, or the gray copy that stands in for it in the views."""
+        return getattr(self, f"{side}Gray") or getattr(self, side)
 
     @property
     def outputs(self) -> list[slicer.vtkMRMLNode]:
@@ -81,6 +89,12 @@ def addResult(
         for name in (name for name in _NAMES if name in voxels):
             volume = scene.AddNode(newVolume(voxels[name].reshape(grid.sizeIjk[::-1]), grid))
             transform.SetNodeReferenceID(_role(name), volume.GetID())
+        for side, image in (("fixed", fixed), ("moving", moving)):
+            # With an alpha channel, Slicer shows gray as cyan, and color as black once anything is in front of it.
+            if image.GetImageData().GetNumberOfScalarComponents() in (2, 4):
+                gray = scene.AddNode(grayCopy(image))
+                transform.SetNodeReferenceID(_role(f"{side}Gray"), gray.GetID())
+                colors.addDisplay(gray, *gray.GetImageData().GetScalarRange())
         colors.displayWarped(result.warped, moving, oppositePolarity=len(report.get("negatives", ())) == 1)
         colors.displayJacobian(result.jacobian, grid.dimension)
         if result.subtraction is not None:

@@ -38,6 +38,7 @@ def showGrid(result: Result) -> None:
     hideGrids(scene)
     if field is None:
         return
+    spacingMm = placement.PlacedImage.of(result, "fixed").grid.extentMm.max() / _GRID_LINES_ACROSS
     bend, node, display = (
         slicer.vtkOrientedGridTransform(),
         slicer.vtkMRMLTransformNode(),
@@ -53,7 +54,6 @@ def showGrid(result: Result) -> None:
         each.SaveWithSceneOff()
         each.HideFromEditorsOn()
         scene.AddNode(each)
-    spacingMm = placement.PlacedImage.of(result, "fixed").grid.extentMm.max() / _GRID_LINES_ACROSS
     plain = vtk.vtkColorTransferFunction()
     plain.AddRGBPoint(0, *_GRID_RGB)
     plain.AddRGBPoint(1, *_GRID_RGB)

@@ -34,7 +34,7 @@ def show(result: Result, view: View) -> None:
     """Sets the layers, and leaves position and zoom alone."""
     if view is View.JACOBIAN and result.jacobian is not None:
         result.jacobian.GetDisplayNode().SetWindowLevelMinMax(*colors.JACOBIAN_WINDOW)  # the mouse may have moved it
-    showVolumes(result.transform.GetScene(), result.fixed, view.volume(result), _OPACITY[view])
+    showVolumes(result.transform.GetScene(), result.displayable("fixed"), view.volume(result), _OPACITY[view])
 
 
 def showCarried(copy: slicer.vtkMRMLNode, original: slicer.vtkMRMLNode, image: slicer.vtkMRMLVolumeNode) -> None:

@@ -114,6 +114,20 @@ def test_overlapping_segments_keep_their_names_and_colors_and_are_measured(scene
     assert float(movingMl) == pytest.approx(box(moving, 0.3).sum() / 1000, rel=0.06)
 
 
+def test_a_result_under_a_non_linear_parent_is_usable_after_reloading_until_that_parent_moves(scene, worker, tmp_path):
+    fixed, moving = addPair(scene, 20)
+    rough = bend()  # Slicer interpolates it cubically once it is loaded, which moves the volume's corners
+    images.arrayFromImageData(rough.GetDisplacementGrid())[:, ::2, :, 0] += 2
+    putUnder(moving, rough)
+    name = addKnownResult(fixed, moving).transform.GetName()
+    reloadedScene = saveAndReload(scene, tmp_path)
+    result = Result(reloadedScene.GetFirstNodeByName(name))
+    assert mismatch(Analysis(worker, result).carry(result.moving).wait(), result.warped, average=np.nanmedian) < 0.02
+    putUnder(result.moving.GetParentTransformNode(), matrix(shift=(4, 0, 0)))
+    with pytest.raises(InputError, match="'prior' has changed"):
+        Analysis(worker, result)
+
+
 def addBall(volume):
     ball = vtk.vtkSphereSource(radius=6, center=positions(addPoints(volume))[0], theta_resolution=40, phi_resolution=40)
     ball.Update()

@@ -157,6 +157,20 @@ def test_each_view_puts_its_volume_over_the_fixed_one(scene):
     assert window.GetWindow() / 2 == pytest.approx(np.percentile(np.abs(voxels(result.subtraction)), 99), rel=0.05)
 
 
+@pytest.mark.parametrize("channels", [2, 3, 4])
+def test_a_picture_with_alpha_is_shown_through_a_gray_copy(scene, channels):
+    layers, gray = scene.AddNewNodeByClass("vtkMRMLSliceCompositeNode"), (40 * waves((1, 40, 50))).astype(np.uint8)
+    moving = addPair(scene)[1]
+    picture = np.stack([gray] * (channels - 1) + [gray if channels == 3 else np.full_like(gray, 255)], -1)
+    fixed = addVolume(scene, picture, name="picture", className="vtkMRMLVectorVolumeNode")
+    views.show(addKnownResult(fixed, moving), views.View.JACOBIAN)
+    back = layers.GetNodeReference("backgroundVolume")
+    assert np.array_equal(voxels(back), picture if channels == 3 else gray)
+    count = scene.GetNumberOfNodes()
+    addKnownResult(fixed, moving)
+    assert scene.GetNumberOfNodes() == count
+
+
 def test_the_view_faces_a_picture_in_any_plane(scene):
     sliceNode = scene.AddNewNodeByClass("vtkMRMLSliceNode")
     views.faceImage(sliceNode, addVolume(scene, waves((6, 1, 8)), matrix(shift=(0, 12, 0))))
