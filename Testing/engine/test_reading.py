@@ -47,6 +47,8 @@ def gray(films):
         ("palette.png", "P", "PNG"),
         ("color.tif", "RGBA", "TIFF"),
         ("misnamed.jpg", "L", "PNG"),
+        ("misnamed.jpeg", "L", "GIF"),
+        ("download.jfif", "L", "JPEG"),
         ("misnamed.png", "RGB", "JPEG"),
     ],
 )
@@ -160,7 +162,8 @@ def test_a_series_whose_last_slice_is_cut_is_refused(tmp_path, kept):
 def test_contours_and_notes_beside_a_series_are_ignored(tmp_path):
     write_series(tmp_path, lambda index: {})
     (tmp_path / "plan.dcm").write_bytes(Path(get_testdata_file("rtplan.dcm", download=False)).read_bytes())
-    (tmp_path / "notes.txt").write_text("fasting")
+    for name in ("notes.txt", "._0.dcm"):
+        (tmp_path / name).write_text("fasting")
     assert np.array_equal(array(read_image(tmp_path, "CT")), SLICES)
 
 
@@ -190,3 +193,25 @@ def test_a_mask_has_every_layer_of_a_segmentation_however_thin(tmp_path):
 def test_labels_painted_in_pure_colors_stay_apart(tmp_path):
     Image.fromarray(255 * np.eye(3, dtype=np.uint8)[SLICES[0] % 3]).save(tmp_path / "labels.png")
     assert len(read_segments(tmp_path / "labels.png", sitk.GetImageFromArray(SLICES[0]), "labels")) == 3
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_a_gray_png_with_a_transparent_shade_keeps_its_values(tmp_path, dtype):
+    Image.fromarray(SLICES[0].astype(dtype)).save(tmp_path / "film.png", transparency=0)
+    assert np.array_equal(array(read_image(tmp_path / "film.png", "film")), SLICES[0].astype(dtype))
+
+
+def test_a_compressed_nifti_never_gets_the_voxels_of_its_namesake(tmp_path):
+    for name in ("scan.nii.gz", "scan.nii"):
+        sitk.WriteImage(sitk.GetImageFromArray(SLICES), tmp_path / name)
+    assert np.array_equal(array(read_image(tmp_path / "scan.nii.gz", "CT")), SLICES)
+    sitk.WriteImage(sitk.GetImageFromArray(-SLICES), tmp_path / "scan.nii")
+    with pytest.raises(cascadewarp.InputError, match="rename one"):
+        read_image(tmp_path / "scan.nii.gz", "CT")
+
+
+def test_several_series_are_named(tmp_path):
+    tags = {"SpecificCharacterSet": "ISO_IR 100", "SeriesDescription": "Spät"}
+    write_series(tmp_path, lambda index: tags | {"SeriesInstanceUID": f"1.2.{index // 5}"})
+    with pytest.raises(cascadewarp.InputError, match=r"series: 'Spät' \(5 files\), 'Spät' \(3 files\); put"):
+        read_image(tmp_path, "CT")

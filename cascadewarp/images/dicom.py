@@ -9,7 +9,6 @@ import SimpleITK as sitk
 from cascadewarp.errors import InputError
 from cascadewarp.images.limits import check_size
 
-_SERIES_DESCRIPTION = "0008|103e"
 _SLICE_TOLERANCE = 0.25  # of the distance between slices; one missing slice puts others off by at least 0.33
 _PIXEL_DATA = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
 _UNDEFINED_LENGTH = 0xFFFFFFFF
@@ -53,7 +52,7 @@ def read_series(folder: Path, name: str) -> sitk.Image:
 
 def _series_files(folder: Path, name: str) -> tuple[str, ...]:
     for path in sorted(folder.iterdir()):
-        if path.is_file() and is_cut_dicom(path):
+        if path.is_file() and not path.name.startswith(".") and is_cut_dicom(path):
             raise InputError(f"{name} holds the damaged or incomplete file {path.name}; copy the series again.")
     series = [
         sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(folder), uid)
@@ -75,8 +74,10 @@ def _read_header(file: str) -> sitk.ImageFileReader:
 
 
 def _description(file: str) -> str:
-    header = _read_header(file)
-    return header.GetMetaData(_SERIES_DESCRIPTION).strip() if header.HasMetaDataKey(_SERIES_DESCRIPTION) else ""
+    import pydicom  # ITK does not decode the file's character set
+
+    with warnings.catch_warnings(action="ignore"):
+        return str(pydicom.dcmread(file, stop_before_pixels=True, force=True).get("SeriesDescription", ""))
 
 
 def _check_stack(slices: list[sitk.ImageFileReader], name: str) -> None:
@@ -89,7 +90,9 @@ def _check_stack(slices: list[sitk.ImageFileReader], name: str) -> None:
     even_mm, step_mm = np.linspace(0, places_mm[-1, 2], len(slices), retstep=True)
     tolerance_mm = _SLICE_TOLERANCE * abs(step_mm)
     if np.diff(np.sort(places_mm[:, 2])).min() <= 0.01 * abs(step_mm):
-        raise InputError(f"{name} has several images at one position; keep one phase in it, or pick one file.")
+        raise InputError(
+            f"{name} has several images at one position; keep one phase, without copies, or pick one file."
+        )
     remedy = "load it through Slicer's DICOM module, which corrects that"
     if np.abs(places_mm[:, 2] - even_mm).max() > tolerance_mm:
         raise InputError(f"{name} has missing or unevenly spaced slices; copy the whole series again, or {remedy}.")

@@ -1,8 +1,10 @@
 """From a path to the image as it is stored, provided that all of it is there."""
 
 import gzip
+import hashlib
 import math
 import re
+import warnings
 import zlib
 from contextlib import suppress
 from io import BufferedIOBase
@@ -16,11 +18,11 @@ from cascadewarp.errors import InputError
 from cascadewarp.images.dicom import is_cut_dicom, read_series
 from cascadewarp.images.limits import check_size, too_large
 
-PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jp2", ".bmp", ".tif", ".tiff")
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".jp2", ".bmp", ".tif", ".tiff", ".gif", ".webp")
 
 # ITK's other readers, such as VTK, GIPL and MRC, make up the rest of a cut file or know no orientation.
 _TRUSTED_READERS = {"GDCM", "Nifti", "Nrrd", "Meta", "MINC", "HDF5", "PNG", "JPEG", "JPEG2000", "BMP", "TIFF"}
-_PICTURE_READERS = {"BMP": "BMP", "JPEG": "JPEG", "MPO": "JPEG", "PNG": "PNG", "TIFF": "TIFF"}  # by Pillow's name
+_PICTURE_READERS = {"BMP", "JPEG", "JPEG2000", "PNG", "TIFF"}  # Pillow and ITK name these alike
 
 
 def read_path(path: Path, name: str) -> sitk.Image:
@@ -43,7 +45,8 @@ def read_path(path: Path, name: str) -> sitk.Image:
 
 def _read_file(path: Path, name: str) -> sitk.Image:
     if path.suffix.lower() in PICTURE_SUFFIXES:
-        with suppress(UnidentifiedImageError), Image.open(path) as picture:  # ITK knows more kinds of TIFF
+        # ITK knows more kinds of TIFF than Pillow does.
+        with suppress(UnidentifiedImageError), warnings.catch_warnings(action="ignore"), Image.open(path) as picture:
             return _read_picture(path, picture, name)
     if is_cut_dicom(path):
         raise EOFError
@@ -54,9 +57,11 @@ def _read_file(path: Path, name: str) -> sitk.Image:
 
 def _read_picture(path: Path, picture: Image.Image, name: str) -> sitk.Image:
     check_size(picture.size, len(picture.getbands()), name)
-    if picture.mode == "LA":  # ITK cannot read gray with alpha
-        return sitk.GetImageFromArray(np.asarray(picture.getchannel("L")))
-    kind = _PICTURE_READERS.get(picture.format or "", "")  # downloads often have the wrong ending
+    kind = "JPEG" if picture.format == "MPO" else picture.format or ""  # downloads often have the wrong ending
+    if kind not in _PICTURE_READERS:
+        return sitk.GetImageFromArray(np.asarray(picture.convert("L")))
+    if picture.mode in ("L", "LA", "I;16") and picture.has_transparency_data:  # ITK cannot read gray with alpha
+        return sitk.GetImageFromArray(np.asarray(picture.split()[0]))
     if kind in ("BMP", "JPEG"):  # ITK makes up the rest of a cut one; Pillow raises
         picture.draft(None, (1, 1))
         picture.load()
@@ -78,6 +83,8 @@ def _read_with_itk(path: Path, name: str, kind: str = "") -> sitk.Image:
         raise InputError(f"{name} is a stack of pictures without a slice spacing; save it as NRRD, with its spacing.")
     if kind == "Nifti" and _is_cut_nifti(path, reader):
         raise EOFError
+    if kind == "Nifti" and _has_other_twin(path):
+        raise InputError(f"{name} would be read with the voxels of {path.stem}, which differs; rename one of the two.")
     return reader.Execute()
 
 
@@ -98,6 +105,15 @@ def _is_cut_nifti(path: Path, header: sitk.ImageFileReader) -> bool:
     with _open(path) as file:
         file.seek(end - 1)
         return not file.read(2)  # reading past the end also makes gzip verify its checksum
+
+
+def _has_other_twin(path: Path) -> bool:
+    """Asked for scan.nii.gz, ITK takes the voxels of any scan.nii beside it."""
+    twin = path.with_suffix("")
+    if path.suffix.lower() != ".gz" or not twin.is_file():
+        return False
+    with _open(path) as packed, _open(twin) as plain:
+        return hashlib.file_digest(packed, "sha256").digest() != hashlib.file_digest(plain, "sha256").digest()
 
 
 def _open(path: Path) -> BufferedIOBase:
