@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from test_command_line import assert_refused, contents, run
 import cascadewarp
 from cascadewarp.files.tables import read_landmarks
 from cascadewarp.quality.metrics import mutual_information_bits
+from cascadewarp.quality.pictures import pictures
 from cascadewarp.quality.scores import dice_and_hd95
 from cascadewarp.transform.deformation import field_raster
 from cascadewarp.transform.export import to_transform
@@ -196,16 +198,24 @@ def test_a_radiograph_reports_no_millimeters_and_no_magnification(tmp_path):
 
 
 def test_the_report_is_self_contained_and_text_stays_text(tmp_path):
-    hostile = known_result(warnings=["<script>a</script>"])
+    hostile = known_result(warnings=["<script>a</script>"], inputs={"fixed": "<script>.nii"})
     hostile.fixed.SetMetaData("0010|0010", "Patient^Name")
     labels = ball(hostile.fixed, 20)
     labels.SetMetaData("Segment0_Name", "=<b>liver")
     hostile.scored(labels).save(tmp_path)
     page = (tmp_path / "report.html").read_text()
     assert all(text in page for text in ("&lt;script&gt;", "=&lt;b&gt;liver", "<svg", "SDlogJ"))
+    assert "<script" not in page
     assert set(re.findall(r'(?:src|href)="(\w+)', page)) == {"data"}
     assert "'=<b>liver" in (tmp_path / "volumes.csv").read_text()
     assert not any(b"Patient^Name" in content for content in contents(tmp_path).values())
+
+
+def test_another_exposure_does_not_tint_the_overlay():
+    film = known_result(2)
+    darker = like(((array(film.moving) / 2000) ** 4).astype(np.float32), film.moving)
+    overlay = np.asarray(pictures(replace(film, moving=darker))["film"]["after"], float)[150:250, 150:250]
+    assert np.abs(overlay[..., 0] - overlay[..., 1]).mean() < 8
 
 
 def test_apply_carries_an_image_as_register_did(result, saved, tmp_path):

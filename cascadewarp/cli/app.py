@@ -2,7 +2,6 @@
 
 import atexit
 import gc
-import os
 import signal
 import sys
 from collections import Counter
@@ -14,7 +13,7 @@ from typer import Argument, Option, Typer
 
 import cascadewarp
 from cascadewarp.cli import saved
-from cascadewarp.cli.console import FAILED, REFUSED, one_sentence_errors, progress_bar, warn
+from cascadewarp.cli.console import FAILED, REFUSED, is_first_process, one_sentence_errors, progress_bar, warn
 from cascadewarp.files.folders import check_result_folder
 from cascadewarp.options import DeviceName, Options, Polarity, Quality, TaskName
 
@@ -156,7 +155,8 @@ def train(
 
         progress(0, "Reading the images")
         run.train(pairs, settings, output, validation, device, report)
-    print(f"Weights: {output / 'weights.npz'}")
+    if is_first_process():
+        print(f"Weights: {output / 'weights.npz'}")
 
 
 @app.command()
@@ -186,7 +186,7 @@ def _announce_row(line: dict[str, Any]) -> None:
 
 def _conclude_batch(lines: list[dict[str, Any]], output: Path) -> None:
     verdicts = Counter(line["verdict"] for line in lines)
-    if os.environ.get("RANK", "0") == "0":
+    if is_first_process():
         counts = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items())
         print(f"{counts}. Summary: {output / 'summary.csv'}", flush=True)
     if verdicts["failed"] or verdicts["error"]:

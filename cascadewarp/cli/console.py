@@ -19,10 +19,15 @@ def progress_bar() -> Iterator[Callable[[float, str], None]]:
 
     console = Console(stderr=True)
     columns = BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
-    shown = console.is_terminal and os.environ.get("LOCAL_RANK", "0") == "0"  # torchrun's processes share a terminal
+    shown = console.is_terminal and is_first_process()
     with Progress(*columns, console=console, transient=True, disable=not shown) as bar:
         task = bar.add_task("Starting", total=1)
         yield lambda fraction, description: bar.update(task, completed=fraction, description=description)
+
+
+def is_first_process() -> bool:
+    """Under torchrun, the processes share a terminal, and one speaks for all."""
+    return os.environ.get("RANK", "0") == "0"
 
 
 def warn(sentence: str) -> None:

@@ -6,8 +6,9 @@ import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory, TemporaryFile
+from tempfile import TemporaryFile
 from typing import Any
+from uuid import uuid4
 
 from cascadewarp.errors import InputError
 
@@ -23,6 +24,7 @@ RESULT_FILES = (
     "report.json",
 )
 _STAGING = ".unfinished-"
+_FILE_STAGING = ".writing-"
 
 
 def saved_report(folder: Path) -> dict[str, Any] | None:
@@ -63,11 +65,9 @@ def check_result_folder(folder: Path, inputs: Iterable[Path]) -> None:
 def replacing_results(folder: Path, inputs: Iterable[Path]) -> Iterator[Path]:
     """Yields a staging folder, whose files take the place of the earlier result only if the block succeeds."""
     check_result_folder(folder, inputs)
-    folder.mkdir(parents=True, exist_ok=True)
     for abandoned in folder.glob(f"{_STAGING}*"):
         shutil.rmtree(abandoned, ignore_errors=True)
-    with TemporaryDirectory(prefix=_STAGING, dir=folder) as name:
-        staging = Path(name)
+    with _staging(folder, _STAGING) as staging:
         with _noticing_a_full_disk(folder):
             yield staging
         # Stopped halfway, the folder must be known as ours, and as neither the old result nor the new one.
@@ -98,15 +98,25 @@ def new_file(path: Path, overwrite: bool = False, inputs: Iterable[Path] = ()) -
     """Yields a path to write to. The file appears at `path` whole, and only if the block succeeds."""
     inputs = list(inputs)
     _check_replaceable(path, overwrite, inputs)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".writing-", dir=path.parent) as name:
+    with _staging(path.parent, _FILE_STAGING) as staging:
         with _noticing_a_full_disk(path.parent):
-            yield Path(name) / path.name
-        written = list(Path(name).iterdir())  # some formats have a header and a data file
+            yield staging / path.name
+        written = list(staging.iterdir())  # some formats have a header and a data file
         for file in written:
             _check_replaceable(path.with_name(file.name), overwrite, inputs)
         for file in written:
             file.replace(path.with_name(file.name))
+
+
+@contextmanager
+def _staging(folder: Path, prefix: str) -> Iterator[Path]:
+    """Not a `TemporaryDirectory`, which Ctrl-C leaves behind if it comes while that is being made."""
+    staging = folder / f"{prefix}{uuid4().hex[:8]}"
+    try:
+        staging.mkdir(parents=True)
+        yield staging
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
 
 
 def _check_replaceable(path: Path, overwrite: bool, inputs: list[Path]) -> None:

@@ -29,9 +29,8 @@ def measure(
     values = sitk.GetArrayFromImage(grid).astype(float)
     figures: dict[str, Any] = {"samples": values.size}
     for stage, transform in stages(deformation).items():
-        other = sitk.GetArrayFromImage(
-            sitk.Resample(moving, grid, transform, sitk.sitkLinear, np.nan, sitk.sitkFloat64)
-        )
+        resampled = sitk.Resample(moving, grid, transform, sitk.sitkLinear, np.nan, sitk.sitkFloat64)
+        other = sitk.GetArrayFromImage(resampled)
         seen = np.isfinite(values) & np.isfinite(other)
         a, b = values[seen], -other[seen] if opposite_polarity else other[seen]
         varied = a.size > 1 and np.ptp(a) > 0 and np.ptp(b) > 0
@@ -41,7 +40,7 @@ def measure(
             "ncc": round(float(np.corrcoef(a, b)[0, 1]), 4) if varied else None,
             "mutual_information_bits": round(mutual_information_bits(a, b), 4) if varied else None,
         }
-    overlap_mm = voxel_centers_mm(grid, np.argwhere(seen if seen.any() else ~seen))
+    overlap_mm = voxel_centers_mm(grid, np.argwhere(seen if seen.any() else ~seen))  # `seen` is that of "after"
     figures["jacobian"] = _jacobian_figures(deformation, values_at(deformation.jacobian, overlap_mm)[:, 0])
     figures["inverse_consistency"] = deformation.round_trip_error()
     return figures

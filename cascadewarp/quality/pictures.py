@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 JACOBIAN_RANGE = 2  # the colors run from 1/2 to 2
 _SIDE_PIXELS = 400
 _CAPTION_PIXELS = 28
+_TONE_PERCENTILES = np.arange(5, 100, 10)
 _BLUE_WHITE_RED = np.array([[33, 102, 172], [247, 247, 247], [178, 24, 43]])
 _FOLDING_RGB = (255, 242, 0)
 # The LPS directions of right, down and into the picture.
@@ -64,18 +65,24 @@ def overview(panels: Panels) -> Image.Image:
 
 
 def _panels(result: "Result", direction: np.ndarray, shift_mm: np.ndarray) -> Panels:
-    grid, moving_image = _plane(result.fixed, direction, shift_mm), result.moving
-    window, moving_window = _window(result.fixed), _window(moving_image)
+    grid = _plane(result.fixed, direction, shift_mm)
+    window, moving_window = _window(result.fixed), _window(result.moving)
     if result.opposite_polarity:
         moving_window = moving_window[::-1]
-    plain, small = _view(result.fixed, grid), _shrunk(moving_image)
-    fixed, shown = _gray(plain, window), ~np.isnan(plain)
-    before, warped = (shown * _gray(_view(small, grid, way), moving_window) for way in (None, result.transform))
+    small = _shrunk(result.moving)
+    fixed_view, warped_view = _view(result.fixed, grid), _view(small, grid, result.transform)
+    shown = ~np.isnan(fixed_view)
+    fixed = _gray(fixed_view, window)
+    before, warped = (shown * _gray(view, moving_window) for view in (_view(small, grid), warped_view))
+    overlap = shown & ~np.isnan(warped_view)
+    if result.report["same_contrast"] and overlap.any():  # or another exposure would tint the whole overlay
+        own, wanted = (np.r_[0, np.percentile(panel[overlap], _TONE_PERCENTILES), 255] for panel in (warped, fixed))
+        before, warped = (np.where(panel > 0, np.interp(panel, own, wanted), 0) for panel in (before, warped))
     rows, columns = np.indices(fixed.shape) // (_SIDE_PIXELS // 8)
     colors = jacobian_rgb(_view(to_image(result.deformation.jacobian), grid))
     panels = {
         "fixed": fixed,
-        "moving": _gray(_view(small, _plane(moving_image, direction, shift_mm)), moving_window),
+        "moving": _gray(_view(small, _plane(result.moving, direction, shift_mm)), moving_window),
         "warped": warped,
         "before": np.stack([before, fixed, before], -1),
         "after": np.stack([warped, fixed, warped], -1),

@@ -20,6 +20,7 @@ from cascadewarp.quality.metrics import HISTOGRAM_EDGES, INFORMATION_BINS
 from cascadewarp.quality.pictures import Panels, jacobian_rgb
 from cascadewarp.quality.sheets import Table, quality_table, spell, volume_table
 
+_SIDES = ("fixed", "moving")
 _HEADLINES = {
     "ok": "Verdict: ok.",
     "check": "Verdict: check. Look at the result before you use it.",
@@ -34,7 +35,7 @@ _CAPTIONS = {
     "subtraction": "Fixed minus warped",
     "checkerboard": "Checkerboard",
 }
-_SHOWN_ELSEWHERE = {"verdict", "warnings", "metrics", "labels", "landmarks", "both_ways", "volume_change"}
+_SHOWN_ELSEWHERE = {"verdict", "warnings", "inputs", "metrics", "labels", "landmarks", "both_ways", "volume_change"}
 _FOR_PROGRAMS = {"format_version", "fingerprint", "files"}
 _UNCALIBRATED = (
     "<dt>Radiographs.<dd>They are not calibrated, so distances are in pixels (px), and overall magnification is left "
@@ -55,13 +56,14 @@ def provenance(report: dict[str, Any], weights: Path | None = None) -> dict[str,
 
 
 def report_html(record: dict[str, Any], planes: dict[str, Panels]) -> str:
-    facts = [
-        [name.replace("_", " "), _fact(name, value)]
-        for name, value in record.items()
-        if name not in _SHOWN_ELSEWHERE | _FOR_PROGRAMS
-    ]
+    inputs = record.get("inputs", {})
+    facts = [[name.replace("_", " "), title] for name, title in inputs.items()]
+    for name, value in record.items():
+        if name not in _SHOWN_ELSEWHERE | _FOR_PROGRAMS:
+            facts.append([name.replace("_", " "), _fact(name, value)])
     volumes = record.get("volume_change")
     return Template(Path(__file__).with_suffix(".html").read_text(encoding="utf-8")).substitute(
+        images="".join(f"<p><b>{side.title()}:</b> {escape(inputs[side])}</p>" for side in _SIDES if side in inputs),
         verdict=escape(record["verdict"]),
         headline=_HEADLINES[record["verdict"]],
         warnings="".join(f"<p>{escape(sentence)}</p>" for sentence in record["warnings"]),
@@ -85,7 +87,8 @@ def _fact(name: str, value: Any) -> str:
 
 def _table(table: Table) -> str:
     header, *rows = ([escape(cell) for cell in row] for row in table)
-    return f"<table><tr><th>{'<th>'.join(header)}{''.join('<tr><td>' + '<td>'.join(row) for row in rows)}</table>"
+    lines = ["<tr><th>" + "<th>".join(header), *("<tr><td>" + "<td>".join(row) for row in rows)]
+    return f"<table>{''.join(lines)}</table>"
 
 
 def _figures(planes: dict[str, Panels]) -> str:
