@@ -8,12 +8,12 @@ from dataclasses import dataclass
 class Level:
     """One resolution of the refinement."""
 
-    spacing_mm: float
+    spacing_mm: float  # of the images
+    cell_mm: float  # of the field
     steps: int
     step_sigma_cells: float  # smoothing of each step
     field_sigma_cells: float  # smoothing of their sum
     anatomy_strength: float = 0  # the pull of organ outlines, beside that of intensities
-    voxels_per_cell: float = 2  # how much coarser the field is than the images
     blind_mm: float = 0  # bright spots up to this size are hidden, so that a new nodule draws no tissue towards it
 
 
@@ -69,12 +69,16 @@ _CHEST_XRAY = Task(
     surroundings_weight=0.15,
     network_spacing_mm=3,
     start_sigma_mm=6,
-    standard=(Level(6, 10, 2, 0.7, 2, blind_mm=24), Level(3, 10, 3, 1.2, 0.5, blind_mm=24), Level(1.5, 6, 4.5, 1.2)),
+    standard=(
+        Level(6, 12, 10, 2, 0.7, 2, blind_mm=24),
+        Level(3, 6, 10, 3, 1.2, 0.5, blind_mm=24),
+        Level(1.5, 3, 6, 4.5, 1.2),
+    ),
     best=(
-        Level(6, 16, 2, 0.7, 2, blind_mm=24),
-        Level(3, 20, 3, 1.2, 0.5, blind_mm=24),
-        Level(1.5, 14, 4.5, 1.2),
-        Level(0.75, 6, 9, 2),
+        Level(6, 12, 16, 2, 0.7, 2, blind_mm=24),
+        Level(3, 6, 20, 3, 1.2, 0.5, blind_mm=24),
+        Level(1.5, 3, 14, 4.5, 1.2),
+        Level(0.75, 1.5, 6, 9, 2),
     ),
     least_agreement=(0.52, 0.3),
 )
@@ -88,9 +92,9 @@ _LUNG_CT = Task(
     window_sigma_voxels=1.2,
     network_spacing_mm=3,
     start_sigma_mm=20,
-    standard=(Level(6, 8, 1.2, 0.4), Level(4, 10, 2, 0.5), Level(2, 5, 2, 0.6)),
-    best=(Level(6, 16, 1.2, 0.4), Level(4, 14, 2, 0.5), Level(2, 12, 2, 0.5), Level(1.5, 6, 2.5, 0.6)),
-    body=(Level(9, 8, 1, 0.4), Level(5, 6, 1.2, 0.4)),
+    standard=(Level(6, 12, 8, 1.2, 0.4), Level(4, 8, 10, 2, 0.5), Level(2, 4, 5, 2, 0.6)),
+    best=(Level(6, 12, 16, 1.2, 0.4), Level(4, 8, 14, 2, 0.5), Level(2, 4, 12, 2, 0.5), Level(1.5, 3, 6, 2.5, 0.6)),
+    body=(Level(9, 18, 8, 1, 0.4), Level(5, 10, 6, 1.2, 0.4)),
     least_agreement=(0.7, 0.4),
 )
 _ABDOMEN_CT_MR = Task(
@@ -104,8 +108,8 @@ _ABDOMEN_CT_MR = Task(
     alignment_anatomy_strength=30,
     network_spacing_mm=5,
     momentum=0.7,
-    standard=(Level(8, 16, 2, 0.7, 50, 1.5), Level(5, 10, 2.5, 0.8, 30)),
-    best=(Level(8, 24, 1.5, 0.6, 50, 1.5), Level(5, 20, 2, 0.7, 30), Level(3, 10, 2.5, 0.7, 20)),
+    standard=(Level(10, 12, 8, 2, 0.7, 50), Level(5, 10, 6, 2.5, 0.8, 30)),
+    best=(Level(8, 12, 24, 1.5, 0.6, 50), Level(5, 10, 20, 2, 0.7, 30), Level(3, 6, 10, 2.5, 0.7, 20)),
     least_agreement=(0.38, 0.25),
 )
 _BRAIN_MR = Task(
@@ -118,14 +122,14 @@ _BRAIN_MR = Task(
     symmetric=True,
     solid_mm=10,
     least_confidence=0.7,
-    noise=0.05,
+    noise=0.07,
     surroundings_weight=0.05,
     alignment_spacings_mm=(8, 4),
     network_spacing_mm=1.6,
     momentum=0.8,
-    standard=(Level(4, 8, 1.5, 0.5, 10, 1), Level(1.6, 10, 1.2, 0.45, 5, 1), Level(1.1, 3, 1, 0.35, 3, 1.5)),
-    best=(Level(4, 16, 1.5, 0.5, 10, 1), Level(1.6, 12, 1.2, 0.45, 5, 1), Level(1, 12, 1.3, 0.5, 3, 1)),
-    follow_up=(Level(4, 16, 1.5, 0.5), Level(2.5, 10, 2, 0.6), Level(1.5, 8, 3, 0.7)),
+    standard=(Level(4, 4, 4, 1.5, 0.5, 10), Level(2.4, 2.4, 6, 1.2, 0.45, 7), Level(1.3, 1.6, 6, 1, 0.35, 4)),
+    best=(Level(4, 4, 16, 1.5, 0.5, 10), Level(1.6, 1.6, 12, 1.2, 0.45, 5), Level(1, 1, 12, 1.3, 0.5, 3)),
+    follow_up=(Level(4, 8, 16, 1.5, 0.5), Level(2.5, 5, 10, 2, 0.6), Level(1.5, 3, 8, 3, 0.7)),
     least_agreement=(0.55, 0.3),
 )
 _GENERAL = Task(
@@ -135,8 +139,8 @@ _GENERAL = Task(
     ct_window_hu=(-500, 700),
     network_spacing_mm=3,
     start_sigma_mm=12,
-    standard=(Level(8, 12, 1.5, 0.6), Level(4, 12, 3, 1), Level(2.5, 6, 4, 1.2)),
-    best=(Level(8, 24, 1.5, 0.6), Level(4, 20, 3, 1), Level(2.5, 12, 4, 1.2), Level(1.5, 6, 5, 1.2)),
+    standard=(Level(8, 16, 12, 1.5, 0.6), Level(4, 8, 12, 3, 1), Level(2.5, 5, 6, 4, 1.2)),
+    best=(Level(8, 16, 24, 1.5, 0.6), Level(4, 8, 20, 3, 1), Level(2.5, 5, 12, 4, 1.2), Level(1.5, 3, 6, 5, 1.2)),
     least_agreement=(0.6, 0.35),
 )
 # What `general` means for two pictures that are not chest films. It has no networks.
@@ -147,8 +151,8 @@ GENERAL_2D = Task(
     nominal_side_mm=384,
     window_sigma_voxels=3,
     network_spacing_mm=3,
-    standard=(Level(6, 16, 2, 0.7), Level(3, 16, 3, 1), Level(1.5, 8, 4.5, 1.2)),
-    best=(Level(6, 24, 2, 0.7), Level(3, 24, 3, 1), Level(1.5, 16, 4.5, 1.2), Level(0.75, 6, 9, 2)),
+    standard=(Level(6, 12, 16, 2, 0.7), Level(3, 6, 16, 3, 1), Level(1.5, 3, 8, 4.5, 1.2)),
+    best=(Level(6, 12, 24, 2, 0.7), Level(3, 6, 24, 3, 1), Level(1.5, 3, 16, 4.5, 1.2), Level(0.75, 1.5, 6, 9, 2)),
     least_agreement=(0.6, 0.35),
 )
 TASKS = {task.name: task for task in (_CHEST_XRAY, _LUNG_CT, _ABDOMEN_CT_MR, _BRAIN_MR, _GENERAL)}

@@ -14,10 +14,8 @@ from cascadewarp.tasks import Task
 
 
 def with_organs(scan: Scan, segmenter: Segmenter, task: Task) -> Scan:
-    image = scan.intensity.at_spacing(task.network_spacing_mm, segmenter.size_multiple)
-    organs = segmenter.outline(image.values)
-    if task.symmetric:
-        organs.lerp_(segmenter.outline(image.values.flip(-1)).flip(-1), 0.5)
+    image = scan.intensity.at_spacing(task.network_spacing_mm)
+    organs = segmenter.outline(image.values, mirrored_too=task.symmetric)
     if task.solid_mm:
         organs *= _near_solid(image.with_values(organs.sum(1, keepdim=True)), task.solid_mm)
     return replace(scan, anatomy=image.with_values(organs), organ_sizes=sizes_of(image.with_values(organs)))

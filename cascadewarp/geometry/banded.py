@@ -9,30 +9,58 @@ from torch import Tensor
 
 _BLOCK_ROWS = 16
 _FEW_PRODUCTS = 4
-_BLOCKS_FROM_PRODUCTS = 12_000_000  # below this, one call on the whole matrix is faster than several
+_SPARSE_FROM_PRODUCTS = 8_000_000  # below this, one call on the whole matrix is faster than several
+_MOST_TAPS = 5  # up to this, adding shifted copies is faster than multiplying
 
 
 class AxisFilter:
     def __init__(self, matrix: Tensor, device: torch.device) -> None:
         """`matrix` is ``(new size, old size)``."""
         self.matrix = matrix.float().to(device)
+        self.new_size, self.old_size = matrix.shape
 
     def __call__(self, values: Tensor, axis: int) -> Tensor:
-        shape, new_size = values.shape, len(self.matrix)
-        lines = values.reshape(math.prod(shape[:axis]), shape[axis], -1)
-        if values.requires_grad or values.device.type != "cpu" or values.numel() * new_size < _BLOCKS_FROM_PRODUCTS:
+        shape = values.shape
+        lines = values.reshape(-1, self.old_size, math.prod(shape[axis + 1 :]))
+        if values.requires_grad or not values.is_cpu or values.numel() * self.new_size < _SPARSE_FROM_PRODUCTS:
             filtered = _multiply(self.matrix, lines)
+        elif self._taps:
+            filtered = self._by_shifts(lines.contiguous())
         else:
-            filtered = lines.new_empty(len(lines), new_size, lines.shape[2])
+            filtered = lines.new_empty(lines.shape[0], self.new_size, lines.shape[2])
             for rows, columns, block in self._blocks:
                 _multiply(block, lines[:, columns], out=filtered[:, rows])
-        return filtered.view(*shape[:axis], new_size, *shape[axis + 1 :])
+        return filtered.view(*shape[:axis], self.new_size, *shape[axis + 1 :])
+
+    def _by_shifts(self, lines: Tensor) -> Tensor:
+        """All lines as one long one; then the rows near the ends, which that mixed with their neighbors, anew."""
+        reach, stride, filtered = max(map(abs, self._taps)), lines.shape[2], torch.empty_like(lines)
+        source, count = lines.view(-1), lines.numel() - 2 * reach * stride
+        (first, weight), *others = ((source.narrow(0, (reach + k) * stride, count), w) for k, w in self._taps.items())
+        inner = torch.mul(first, weight, out=filtered.view(-1).narrow(0, reach * stride, count))
+        for shifted, weight in others:
+            inner.add_(shifted, alpha=weight)
+        for rows, columns in ((slice(reach), slice(2 * reach)), (slice(-reach, None), slice(-2 * reach, None))):
+            filtered[:, rows] = _multiply(self.matrix[rows, columns], lines[:, columns])
+        return filtered
+
+    @cached_property
+    def _taps(self) -> dict[int, float]:
+        """Weights by offset, if the matrix is a short convolution apart from its first and last rows."""
+        middle = self.new_size // 2
+        taps = {column - middle: weight for column, weight in enumerate(self.matrix[middle].tolist()) if weight}
+        reach = max(map(abs, taps), default=0)
+        if self.new_size != self.old_size or len(taps) > _MOST_TAPS or not 0 < reach < middle:
+            return {}
+        others = self.matrix - sum(weight * torch.ones(self.new_size - abs(k)).diag(k) for k, weight in taps.items())
+        others[:reach, : 2 * reach] = others[-reach:, -2 * reach :] = 0
+        return taps if others.abs().max() < 1e-6 else {}
 
     @cached_property
     def _blocks(self) -> list[tuple[slice, slice, Tensor]]:
         """Runs of rows without their zero columns, which makes the cost linear in the number of voxels."""
         blocks = []
-        for start in range(0, len(self.matrix), _BLOCK_ROWS):
+        for start in range(0, self.new_size, _BLOCK_ROWS):
             rows = slice(start, start + _BLOCK_ROWS)
             used = self.matrix[rows].any(0).nonzero()
             columns = slice(int(used[0]), int(used[-1]) + 1)
@@ -43,16 +71,18 @@ class AxisFilter:
 def filter_axes(values: Tensor, filters: Sequence[AxisFilter | None]) -> Tensor:
     """One filter per spatial axis; None leaves an axis as it is."""
     steps = [(axis, axis_filter) for axis, axis_filter in enumerate(filters, 2) if axis_filter]
-    grows = math.prod(len(axis_filter.matrix) / values.shape[axis] for axis, axis_filter in steps) > 1
-    for axis, axis_filter in steps[::-1] if grows else steps:  # the first axis is the cheapest, so it gets the most
+    if math.prod([each.new_size / each.old_size for _, each in steps]) > 1:
+        steps.reverse()  # the first axis is the cheapest, so it gets the most voxels
+    for axis, axis_filter in steps:
         values = axis_filter(values, axis)
     return values
 
 
 def _multiply(matrix: Tensor, lines: Tensor, out: Tensor | None = None) -> Tensor:
-    if lines.shape[2] == 1:
-        return torch.mm(lines[:, :, 0], matrix.T, out=None if out is None else out[:, :, 0])
-    matrices = matrix.expand(len(lines), -1, -1)
-    if out is None or len(lines) <= _FEW_PRODUCTS:
+    count, _, stride = lines.shape
+    if stride == 1:
+        return torch.mm(lines.squeeze(2), matrix.T, out=None if out is None else out.squeeze(2)).unsqueeze(2)
+    matrices = matrix.expand(count, -1, -1)
+    if out is None or count <= _FEW_PRODUCTS:
         return torch.bmm(matrices, lines, out=out)
     return out.copy_(torch.bmm(matrices, lines))  # into a strided result, torch would wake its threads for each one

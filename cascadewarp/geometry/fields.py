@@ -49,13 +49,13 @@ def integrate(velocity: Tensor, squarings: int) -> Tensor:
 
 def apply_affine(affine: Tensor, points: Tensor) -> Tensor:
     """Move `points` by homogeneous matrices, ``(batch, dimension + 1, dimension + 1)``."""
-    moved = affine[:, :-1, :-1] @ points.flatten(2) + affine[:, :-1, -1:]
+    moved = (affine[:, :-1, :-1] @ points.flatten(2)).add_(affine[:, :-1, -1:])
     return moved.unflatten(2, points.shape[2:])
 
 
 def inside(points: Tensor) -> Tensor:
     """1 where a point lies within the image, else 0."""
-    return (points.abs().amax(1, keepdim=True) <= 1).to(points.dtype)
+    return points.detach().abs().amax(1, keepdim=True).le_(1)
 
 
 def squared_norm(vectors: Tensor) -> Tensor:

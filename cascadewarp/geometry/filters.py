@@ -21,6 +21,8 @@ def resize(values: Tensor, shape: Sequence[int], extrapolate: bool = False) -> T
 
     With `extrapolate`, ramps continue to the edge, so that the coordinates of an affine map are resized exactly.
     """
+    if values.shape[2:] == tuple(shape):
+        return values
     sizes = zip(values.shape[2:], shape)
     return filter_axes(values, [_linear(a, b, extrapolate, values.device) if a != b else None for a, b in sizes])
 

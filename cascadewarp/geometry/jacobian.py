@@ -1,5 +1,6 @@
 """Local volume change, and the guarantee that a field does not fold."""
 
+import math
 from collections.abc import Sequence
 from itertools import product
 
@@ -7,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from cascadewarp.geometry.fields import voxel_size
+from cascadewarp.geometry.fields import squared_norm, voxel_size
 from cascadewarp.geometry.filters import blur, gradient
 
 SMALLEST_VOLUME_RATIO = 0.01
@@ -17,6 +18,7 @@ _LOCAL_ROUNDS = 60
 def jacobian_determinant(displacement: Tensor) -> Tensor:
     """Volume ratio of ``x + displacement(x)`` at each voxel, by central differences: ``(batch, 1, ...)``."""
     slopes = gradient(displacement / voxel_size(displacement.shape[2:], displacement.device))
+    slopes.diagonal(dim1=1, dim2=2).add_(1)
     return _determinant(slopes.unbind(2))
 
 
@@ -26,29 +28,33 @@ def smallest_cell_determinant(displacement: Tensor) -> Tensor:
     Central differences miss a fold that is one voxel wide; these one-sided ones do not.
     """
     voxels = displacement / voxel_size(displacement.shape[2:], displacement.device)
-    cells = [size - 1 for size in voxels.shape[2:]]
-    edges = [voxels.diff(dim=2 + axis) for axis in range(len(cells))]
-    smallest = voxels.new_tensor(torch.inf)
-    for corner in product((0, 1), repeat=len(cells)):
-        columns = []
-        for axis, edge in enumerate(edges):
-            starts = [0 if other == axis else offset for other, offset in enumerate(corner)]
-            columns.append(edge[:, :, *(slice(start, start + count) for start, count in zip(starts, cells))])
-        smallest = torch.minimum(smallest, _determinant(columns[::-1]))
-    return smallest
+    return _smallest_determinant(voxels, voxels.ndim - 2)
 
 
 def unfold(displacement: Tensor) -> Tensor:
-    """Smooth the field where it folds or nearly does, and nowhere else, until no cell is left that does."""
-    if not displacement.isfinite().all():
+    """Smooth one field where it folds or nearly does, and nowhere else, until no cell is left that does."""
+    if not displacement.sum().isfinite():
         raise FloatingPointError("The deformation is not finite.")
+    shape, device = displacement.shape[2:], displacement.device
+    strides = torch.tensor([math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
+    corners = (torch.tensor(list(product((0, 1), repeat=len(shape)))) @ strides).to(device)[:, None]
+    tight = _first_voxels(smallest_cell_determinant(displacement) < SMALLEST_VOLUME_RATIO)
     rounds = 0
-    while (tight := smallest_cell_determinant(displacement) < SMALLEST_VOLUME_RATIO).any():
+    while len(tight):
         rounds += 1
-        at_corners = (functional.max_pool2d if tight.ndim == 4 else functional.max_pool3d)(tight.float(), 2, 1, 1)
-        displacement = relax(displacement, at_corners, sigma_voxels=0.7 + rounds // 5 * 0.25)
+        at_corners = displacement.new_zeros(shape.numel()).index_fill_(0, (tight + corners).flatten(), 1)
+        earlier = displacement
+        displacement = relax(earlier, at_corners.view(1, 1, *shape), sigma_voxels=0.7 + rounds // 5 * 0.25)
         if rounds > _LOCAL_ROUNDS:  # shrinking towards the identity must end the loop
             displacement = 0.9 * displacement
+        # Only the cells that have changed are checked again.
+        changed = squared_norm(displacement - earlier)
+        for axis, size in enumerate(shape, 2):
+            changed = changed.narrow(axis, 0, size - 1) + changed.narrow(axis, 1, size - 1)
+        cells = torch.cat([tight, _first_voxels(changed > 0)]).unique()
+        voxels = displacement.flatten(2)[:, :, cells + corners] / voxel_size(shape, device).view(1, -1, 1, 1)
+        ratios = _smallest_determinant(voxels.unflatten(2, [2] * len(shape)), len(shape))
+        tight = cells[ratios.flatten() < SMALLEST_VOLUME_RATIO]
     return displacement
 
 
@@ -58,10 +64,35 @@ def relax(displacement: Tensor, where: Tensor, sigma_voxels: float) -> Tensor:
     return torch.lerp(displacement, blur(displacement, sigma_voxels), share)
 
 
+def _first_voxels(cells: Tensor) -> Tensor:
+    """For each true cell, the index of its first corner in the flattened field."""
+    return functional.pad(cells, [0, 1] * (cells.ndim - 2)).flatten().nonzero()[:, 0]
+
+
+def _smallest_determinant(voxels: Tensor, dimension: int) -> Tensor:
+    """`voxels` is a displacement in voxels, which may have further axes after the spatial ones."""
+    cells = [size - 1 for size in voxels.shape[2 : 2 + dimension]]
+    edges = [voxels.diff(dim=2 + axis) for axis in range(dimension)]
+    for component, edge in enumerate(edges[::-1]):
+        edge[:, component] += 1
+    smallest = voxels.new_tensor(torch.inf)
+    for corner in product((0, 1), repeat=dimension):
+        columns = []
+        for axis, edge in enumerate(edges):
+            starts = [0 if other == axis else offset for other, offset in enumerate(corner)]
+            columns.append(edge[:, :, *(slice(start, start + count) for start, count in zip(starts, cells))])
+        smallest = torch.minimum(smallest, _determinant(columns[::-1]))
+    return smallest
+
+
 def _determinant(columns: Sequence[Tensor]) -> Tensor:
-    """det(I + S), where ``columns[j][:, i]`` is the slope of component i along axis j."""
-    m = [[entry + 1 if i == j else entry for i, entry in enumerate(c.split(1, 1))] for j, c in enumerate(columns)]
-    if len(m) == 2:
-        return m[0][0] * m[1][1] - m[0][1] * m[1][0]
-    (a, b, c), (d, e, f), (g, h, i) = m
-    return a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g)
+    """Of the matrices whose entry in row i and column j is ``columns[j][:, i]``."""
+
+    def minor(a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> Tensor:
+        return (a * d).addcmul_(b, c, value=-1)
+
+    entries = [entry for column in columns for entry in column.split(1, 1)]
+    if len(columns) == 2:
+        return minor(*entries)
+    a, b, c, d, e, f, g, h, i = entries
+    return (a * minor(e, f, h, i)).addcmul_(b, minor(d, f, g, i), value=-1).addcmul_(c, minor(d, e, g, h))

@@ -11,7 +11,7 @@ LEAK = 0.1
 
 def convolution(
     dimension: int, inputs: int, outputs: int, size: int = 3, stride: int = 1, bias: bool = True
-) -> nn.Module:
+) -> nn.Conv2d | nn.Conv3d:
     """Keeps the resolution, or divides it by `stride`."""
     kind = nn.Conv2d if dimension == 2 else nn.Conv3d
     return kind(inputs, outputs, size, stride, (size - 1) // 2, bias=bias)

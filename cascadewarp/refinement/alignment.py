@@ -18,7 +18,8 @@ from cascadewarp.similarity.mind import mind_ssc
 from cascadewarp.tasks import Task
 
 _STEPS = 10
-_SETTLED_VOXELS = 0.03
+_SETTLED_VOXELS = 0.08
+_SAME_START_VOXELS = 1.5
 _LARGEST_STEP_VOXELS = 2.0
 _STRETCH_DAMPING = 0.05
 _STRETCH_SPRING = 1.0
@@ -32,11 +33,12 @@ def align(pair: ScanPair, task: Task) -> Tensor:
     centered[:, :-1, -1] = 0
     coarsest, *finer = task.alignment_spacings_mm
     matcher = Matcher(pair, task, coarsest, task.alignment_anatomy_strength)
-    starts = [centered, _search_shift(pair, centered, coarsest)]
-    if 0 < by_header[0, :-1, -1].abs().max() < 1:
-        starts.append(by_header)
-    rigid = [polish(matcher, start, rigid=True) for start in starts]
-    affine = polish(matcher, max(rigid, key=lambda start: matcher.fit(Mapping(start))))
+    starts = [_search_shift(pair, centered, coarsest)]
+    for start in [centered, by_header] if by_header[0, :-1, -1].abs().max() < 1 else [centered]:
+        if all(_shift_mm(start, other, moving) > _SAME_START_VOXELS * coarsest for other in starts):
+            starts.append(start)
+    _, best = matcher.choose({str(i): Mapping(polish(matcher, start, rigid=True)) for i, start in enumerate(starts)})
+    affine = polish(matcher, best.affine)
     for spacing_mm in finer:
         affine = polish(Matcher(pair, task, spacing_mm, task.alignment_anatomy_strength), affine)
     return affine
@@ -69,6 +71,10 @@ def polish(matcher: Matcher, affine: Tensor, rigid: bool = False) -> Tensor:
         if size_voxels < _SETTLED_VOXELS:
             break
     return affine
+
+
+def _shift_mm(start: Tensor, other: Tensor, moving: Raster) -> float:
+    return float(np.linalg.norm(to_array(start - other)[0, :-1, -1] * moving.extent_mm[::-1] / 2))
 
 
 def _motions(half_sides: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:

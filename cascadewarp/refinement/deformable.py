@@ -44,8 +44,8 @@ def refine(
 
 def _descend(matcher: Matcher, start: Mapping, level: Level, momentum: float, stiffening: float) -> Iterator[Mapping]:
     """Only the change from `start` is smoothed, so that what the start knows survives where the images say nothing."""
-    cells = [max(4, round(size / level.voxels_per_cell)) for size in matcher.shape]
-    shape = cells if start.displacement is None else list(map(max, cells, start.displacement.shape[2:]))
+    cells = matcher.pair.fixed.intensity.shape_at(level.cell_mm)
+    shape = cells if start.displacement is None else tuple(map(max, cells, start.displacement.shape[2:]))
     field_sigma = level.field_sigma_cells * stiffening * shape[0] / cells[0]
     displacement = base = start.displacement_on(shape)
     mapping, voxel = start, voxel_size(matcher.shape, base.device)

@@ -102,7 +102,8 @@ class Matcher:
             moving = pair.moving.intensity.at_spacing(spacing_mm).values
             self.terms.append(Structure(fixed, moving))
         if anatomy_strength and pair.organ_features:
-            fixed_organs, moving_organs = (organs.no_finer_than(spacing_mm).values for organs in pair.organ_features)
+            organ_spacing_mm = max(spacing_mm, task.network_spacing_mm)
+            fixed_organs, moving_organs = (organs.at_spacing(organ_spacing_mm).values for organs in pair.organ_features)
             self.terms.append(Difference(fixed_organs, moving_organs, anatomy_strength))
         region = _region(pair.fixed, task)
         self.regions = [resize(region, term.shape) for term in self.terms]
@@ -126,12 +127,14 @@ class Matcher:
 
     def _views(self, mapping: Mapping) -> Iterator[tuple[Correlation | Difference, Tensor, Tensor]]:
         """Each term, its moving features on the fixed grid, and how much each voxel counts."""
-        coarse = mapping.points([max(4, size // 2) for size in self.shape])
-        counted = inside(coarse)
-        if self.pair.moving.mask:
-            counted *= sample(self.pair.moving.mask.values, coarse)
+        shape, mask = None, self.pair.moving.mask
         for term, region in zip(self.terms, self.regions):
-            yield term, sample(term.moving, mapping.points(term.shape)), resize(counted, term.shape).mul_(region)
+            if term.shape != shape:
+                shape, points = term.shape, mapping.points(term.shape)
+                weight = inside(points).mul_(region)
+                if mask:
+                    weight *= sample(mask.values, points)
+            yield term, sample(term.moving, points), weight
 
 
 def _region(scan: Scan, task: Task) -> Tensor:
