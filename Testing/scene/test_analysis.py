@@ -116,8 +116,8 @@ def test_overlapping_segments_keep_their_names_and_colors_and_are_measured(scene
 
 def test_a_result_under_a_non_linear_parent_is_usable_after_reloading_until_that_parent_moves(scene, worker, tmp_path):
     fixed, moving = addPair(scene, 20)
-    rough = bend()  # Slicer interpolates it cubically once it is loaded, which moves the volume's corners
-    images.arrayFromImageData(rough.GetDisplacementGrid())[:, ::2, :, 0] += 2
+    rough = bend((1, 2, 0))  # Slicer interpolates it cubically once it is loaded, which moves the volume's corners
+    images.arrayFromImageData(rough.GetDisplacementGrid())[:, ::2, :, 1] += 2
     putUnder(moving, rough)
     name = addKnownResult(fixed, moving).transform.GetName()
     reloadedScene = saveAndReload(scene, tmp_path)
