@@ -11,7 +11,7 @@ import torch
 from cascadewarp import __version__
 from cascadewarp.anatomy.recognition import recognize
 from cascadewarp.errors import InputError
-from cascadewarp.hardware.devices import choose_device, describe_device
+from cascadewarp.hardware.devices import choose_device, describe_device, is_out_of_gpu_memory
 from cascadewarp.images.preparation import with_mask
 from cascadewarp.images.reading import ImageSource, read_image, read_overlay
 from cascadewarp.options import DeviceName, Options, Polarity, Quality, TaskName
@@ -71,9 +71,14 @@ def register(
         None if mask is None else read_overlay(mask, image, f"{side} mask")
         for side, mask, image in [("fixed", fixed_mask, fixed_image), ("moving", moving_mask, moving_image)]
     ]
+    result = None
     try:
         result = _register_images(fixed_image, moving_image, masks, options, progress)
-    except torch.cuda.OutOfMemoryError:
+    except RuntimeError as error:
+        if not is_out_of_gpu_memory(error):
+            raise
+    if result is None:  # not in the handler, where the traceback still holds the GPU's tensors
+        torch.cuda.empty_cache()
         result = _register_images(fixed_image, moving_image, masks, replace(options, device="cpu"), progress)
         result.report["warnings"].append("The GPU ran out of memory, so the CPU did the work.")
     sources = (fixed, moving, fixed_mask, moving_mask)

@@ -28,6 +28,7 @@ class Scan:
     anatomy: Raster | None = None  # the probability of each organ
     organ_sizes: tuple[float, ...] = ()  # in milliliters, or square centimeters of the working frame
     inverted: bool = False  # a film that was stored as a negative
+    quarter_turns: int = 0  # that a film needed to stand upright
     whole: "Scan | None" = None  # as it was before it was cropped to its organs
     mask: Raster | None = None  # where the image should steer the registration
 

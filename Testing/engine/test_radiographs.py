@@ -1,11 +1,9 @@
 import numpy as np
 import pytest
 import SimpleITK as sitk
-import torch
 from measures import array, determinants, inner_points, known_warp, like, mean_distance, moved
 
 import cascadewarp
-from cascadewarp import pipeline
 from cascadewarp.examples import NODULE_CUBE
 
 PIXEL_MM = 0.8
@@ -144,15 +142,18 @@ def test_unrelated_and_identical_images_are_not_ok(films):
     assert cascadewarp.register(films[0], films[0]).report["verdict"] == "check"
 
 
-def test_out_of_gpu_memory_the_cpu_takes_over_and_says_so(films, monkeypatch):
-    recognize = pipeline.recognize
+@pytest.mark.parametrize("turns", [1, 2, 3])
+def test_a_film_whose_pixels_are_turned_gives_the_same_answer(films, film_result, turns):
+    """As from a scanner or a phone, where no header that ITK reads says which way is up."""
+    turned = sitk.GetImageFromArray(np.rot90(array(as_negative(films[1])), turns))
+    result = cascadewarp.register(films[0], turned)
+    assert np.abs(4095 - array(result.warped) - array(film_result.warped))[60:-60, 60:-60].mean() < 5
+    assert result.report["verdict"] == "ok"
+    assert f"turned by {360 - 90 * turns}°" in " ".join(result.report["warnings"])
+    assert array(result.jacobian).min() > 0
 
-    def only_on_request_for_the_cpu(fixed, moving, options, device):
-        if options.device != "cpu":
-            raise torch.cuda.OutOfMemoryError
-        return recognize(fixed, moving, options, device)
 
-    monkeypatch.setattr(pipeline, "recognize", only_on_request_for_the_cpu)
-    report = cascadewarp.register(*films, quality="fast").report
-    assert (report["device"], report["verdict"]) == ("cpu", "ok")
-    assert "ran out of memory" in report["warnings"][0]
+def test_a_mirrored_film_is_not_ok(films):
+    report = cascadewarp.register(films[0], like(array(films[1])[:, ::-1], films[1])).report
+    assert report["verdict"] == "check"
+    assert "mirrored" in " ".join(report["warnings"])

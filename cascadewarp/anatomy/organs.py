@@ -9,7 +9,6 @@ from cascadewarp.geometry.filters import blur, resize
 from cascadewarp.geometry.raster import Raster
 from cascadewarp.networks.segmenter import Segmenter
 from cascadewarp.scan import Scan
-from cascadewarp.similarity.correlation import weighted_mean
 from cascadewarp.tasks import Task
 
 
@@ -33,20 +32,8 @@ def sizes_of(organs: Raster) -> tuple[float, ...]:
     return tuple((to_array(organs.values.flatten(2).mean(2))[0] * (organs.extent_mm / 10).prod()).tolist())
 
 
-def as_positive_film(scan: Scan, segmenter: Segmenter, task: Task, invert: bool | None) -> Scan:
-    """The film with bone bright, and its lungs. The segmenter finds them in negatives too."""
-    if not invert:
-        stored = with_organs(scan, segmenter, task)
-        if invert is False or _lung_brightness(stored) < 0:
-            return stored
-    negative = replace(scan, intensity=scan.intensity.with_values(1 - scan.intensity.values), inverted=True)
-    return with_organs(negative, segmenter, task)
-
-
-def _lung_brightness(film: Scan) -> float:
-    """Above 0 if the lungs are brighter than the mediastinum between them and the abdomen below."""
-    assert film.anatomy is not None
-    lungs, image = film.anatomy.values, film.intensity.resized(film.anatomy.shape).values
-    left, right, above = lungs.cummax(3).values, lungs.flip(3).cummax(3).values.flip(3), lungs.cummax(2).values
-    dense = (left * right).maximum(above * (blur(lungs, 5) > 0.1)) * (1 - lungs)
-    return float(weighted_mean(image, lungs) - weighted_mean(image, dense))
+def confidence(scan: Scan) -> float:
+    """The segmenter's mean probability within its outlines."""
+    assert scan.anatomy is not None
+    organs = scan.anatomy.values.flatten()
+    return float(organs @ organs / organs.sum().clamp(min=1))

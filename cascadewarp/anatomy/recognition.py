@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 import SimpleITK as sitk
 import torch
 
+from cascadewarp.anatomy.films import as_standard_film
 from cascadewarp.anatomy.lungs import with_lungs
-from cascadewarp.anatomy.organs import as_positive_film, with_organs
+from cascadewarp.anatomy.organs import confidence, with_organs
 from cascadewarp.errors import InputError
 from cascadewarp.images.intensity import is_ct
 from cascadewarp.images.preparation import prepare
@@ -90,7 +91,7 @@ def _with_anatomy(scan: Scan, task: Task, weights: Weights, invert: bool | None)
     if segmenter is None:
         return scan
     if task.dimension == 2:
-        return as_positive_film(scan, segmenter, task, invert)
+        return as_standard_film(scan, segmenter, task, invert)
     return with_organs(scan, segmenter, task)
 
 
@@ -98,7 +99,4 @@ def _shows_anatomy(scan: Scan, task: Task) -> bool:
     sizes = scan.organ_sizes or (0,) * len(task.least_organ_sizes)
     if not all(size >= least for size, least in zip(sizes, task.least_organ_sizes)):
         return False
-    if scan.anatomy is None:
-        return True
-    organs = scan.anatomy.values.flatten()
-    return bool(organs @ organs >= task.least_confidence * organs.sum())
+    return scan.anatomy is None or confidence(scan) >= task.least_confidence

@@ -21,6 +21,13 @@ def describe_device(device: torch.device) -> str:
     return f"cuda ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else device.type
 
 
+def is_out_of_gpu_memory(error: RuntimeError) -> bool:
+    """Only torch's CUDA allocator has a class for this; MPS, cuBLAS and cuDNN say it in words."""
+    return isinstance(error, torch.cuda.OutOfMemoryError) or any(
+        words in str(error) for words in ("out of memory", "ALLOC_FAILED", "ALLOCATION_FAILED")
+    )
+
+
 @cache
 def _works(name: str, dimension: int) -> bool:
     try:

@@ -12,6 +12,7 @@ from cascadewarp.geometry.jacobian import jacobian_determinant
 from cascadewarp.geometry.mapping import Mapping
 from cascadewarp.options import Options
 from cascadewarp.quality.agreement import agreement
+from cascadewarp.quality.mirroring import seems_mirrored
 
 _GRADES = ("ok", "check", "failed")
 _LEAST_OVERLAP = (0.4, 0.1)  # for ok, and for check
@@ -49,6 +50,8 @@ def assess(found: Recognized, mapping: Mapping, options: Options) -> Assessment:
         findings.append(("check", "Parts of the image are stretched or squeezed implausibly far."))
     if pair.fixed.intensity.values.equal(pair.moving.intensity.values):
         findings.append(("check", "The fixed and the moving image have the same pixels."))
+    if not found.unfit and seems_mirrored(found):
+        findings.append(("check", "One film seems to be mirrored: left and right match better when exchanged."))
     if options.quality == "fast" and (pair.fixed.mask or pair.moving.mask):
         findings.append(
             ("ok", "Masks do not steer the networks; choose the quality standard to make full use of them.")
@@ -56,6 +59,8 @@ def assess(found: Recognized, mapping: Mapping, options: Options) -> Assessment:
     for side, scan in (("fixed", pair.fixed), ("moving", pair.moving)):
         if scan.inverted:
             findings.append(("ok", f"The {side} film was read as a negative."))
+        if scan.quarter_turns:
+            findings.append(("ok", f"The {side} film was turned by {90 * scan.quarter_turns}° to stand upright."))
 
     frame_ratio = abs(float(np.linalg.det(pair.moving.cube_to_lps_mm) / np.linalg.det(pair.fixed.cube_to_lps_mm)))
     return Assessment(

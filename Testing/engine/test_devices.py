@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+import SimpleITK as sitk
+import torch
+from measures import inner_points, mean_distance, moved
+from second_device import DEVICE, SecondDevice
+
+import cascadewarp
+from cascadewarp import pipeline
+from cascadewarp.geometry.arrays import to_array
+
+
+def test_the_stand_in_refuses_what_a_gpu_would():
+    with SecondDevice():
+        there = torch.ones(3, device=DEVICE) * 2
+        assert to_array(there).tolist() == [2, 2, 2]
+        with pytest.raises(AssertionError, match="mixes devices"):
+            there + torch.ones(3)
+        with pytest.raises(AssertionError, match="NumPy"):
+            np.from_dlpack(there)
+
+
+@pytest.mark.parametrize(("images", "task"), [("films", "auto"), ("chests", "auto"), ("chests", "abdomen-ct-mr")])
+def test_every_tensor_follows_the_device(images, task, request, monkeypatch):
+    fixed, moving = request.getfixturevalue(images)
+    options = {"task": task, "moving_mask": sitk.Cast(moving * 0 + 1, sitk.sitkUInt8)}
+    expected, points = cascadewarp.register(fixed, moving, **options), inner_points(fixed)
+    monkeypatch.setattr(pipeline, "choose_device", lambda name, dimension: DEVICE)
+    with SecondDevice():
+        result = cascadewarp.register(fixed, moving, **options)
+        assert result.record["device"] == DEVICE.type
+    assert mean_distance(moved(result.transform, points), moved(expected.transform, points)) < 0.5
+
+
+@pytest.mark.parametrize("error", [torch.cuda.OutOfMemoryError(), RuntimeError("MPS backend out of memory")])
+def test_out_of_gpu_memory_the_cpu_takes_over_and_says_so(films, monkeypatch, error):
+    recognize = pipeline.recognize
+
+    def only_on_request_for_the_cpu(fixed, moving, options, device):
+        if options.device != "cpu":
+            raise error
+        return recognize(fixed, moving, options, device)
+
+    monkeypatch.setattr(pipeline, "recognize", only_on_request_for_the_cpu)
+    report = cascadewarp.register(*films, quality="fast").report
+    assert (report["device"], report["verdict"]) == ("cpu", "ok")
+    assert "ran out of memory" in report["warnings"][0]

@@ -1,0 +1,51 @@
+"""Reading a chest film the right way: head up and bone bright, however it was stored."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from cascadewarp.anatomy.organs import confidence, with_organs
+from cascadewarp.geometry.filters import blur
+from cascadewarp.networks.segmenter import Segmenter
+from cascadewarp.scan import Scan
+from cascadewarp.similarity.correlation import weighted_mean
+from cascadewarp.tasks import Task
+
+_SURELY_UPRIGHT = 0.94  # the segmenter's confidence; on films that are upside down it reaches 0.93
+_PLAUSIBLY_UPRIGHT = 0.85
+_QUARTER_TURN = np.array([[0, -1, 0], [1, 0, 0], [0, 0, 1]])  # from the turned frame to the one before
+
+
+def as_standard_film(scan: Scan, segmenter: Segmenter, task: Task, invert: bool | None) -> Scan:
+    """The film with its lungs. The segmenter finds them in negatives too, but is less sure of a turned film."""
+    film = with_organs(_negative(scan) if invert else scan, segmenter, task)
+    if confidence(film) < _SURELY_UPRIGHT:
+        turned = max((with_organs(_turned(film, turns), segmenter, task) for turns in (1, 2, 3)), key=confidence)
+        if confidence(turned) > max(confidence(film), _PLAUSIBLY_UPRIGHT):
+            film = turned
+    if invert is None and _lung_brightness(film) > 0:
+        return with_organs(_negative(film), segmenter, task)
+    return film
+
+
+def _negative(film: Scan) -> Scan:
+    return replace(film, intensity=film.intensity.with_values(1 - film.intensity.values), inverted=True)
+
+
+def _turned(film: Scan, quarter_turns: int) -> Scan:
+    """Only the working frame, a square about the origin, turns: each pixel keeps its place in the user's image."""
+    return replace(
+        film,
+        intensity=film.intensity.with_values(film.intensity.values.rot90(quarter_turns, (2, 3)).contiguous()),
+        working_to_lps_mm=film.working_to_lps_mm @ np.linalg.matrix_power(_QUARTER_TURN, quarter_turns),
+        quarter_turns=quarter_turns,
+    )
+
+
+def _lung_brightness(film: Scan) -> float:
+    """Above 0 if the lungs are brighter than the mediastinum between them and the abdomen below."""
+    assert film.anatomy is not None
+    lungs, image = film.anatomy.values, film.intensity.resized(film.anatomy.shape).values
+    left, right, above = lungs.cummax(3).values, lungs.flip(3).cummax(3).values.flip(3), lungs.cummax(2).values
+    dense = (left * right).maximum(above * (blur(lungs, 5) > 0.1)) * (1 - lungs)
+    return float(weighted_mean(image, lungs) - weighted_mean(image, dense))
