@@ -79,7 +79,10 @@ def addResult(
     moving: slicer.vtkMRMLScalarVolumeNode,
     grid: Grid,
 ) -> Result:
-    """Adds the transform, and `voxels` as volumes on `grid`, beside the fixed volume: all of them or none."""
+    """Adds the transform, and `voxels` as volumes on `grid`, beside the fixed volume: all of them or none.
+
+    Each array is taken out of `voxels` as it is copied, so that a large result is not in memory twice.
+    """
     scene = fixed.GetScene()
     earlier = resultsOfPair(fixed, moving)
     result = Result(scene.AddNode(transform))
@@ -87,7 +90,7 @@ def addResult(
         transform.SetAttribute(_REPORT_ATTRIBUTE, json.dumps(report))
         transforms.setImages(transform, fixed, moving)
         for name in (name for name in _NAMES if name in voxels):
-            volume = scene.AddNode(newVolume(voxels[name].reshape(grid.sizeIjk[::-1]), grid))
+            volume = scene.AddNode(newVolume(voxels.pop(name).reshape(grid.sizeIjk[::-1]), grid))
             transform.SetNodeReferenceID(_role(name), volume.GetID())
         for side, image in (("fixed", fixed), ("moving", moving)):
             # With an alpha channel, Slicer shows gray as cyan, and color as black once anything is in front of it.
