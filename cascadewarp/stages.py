@@ -28,7 +28,7 @@ def find_mapping(
 ) -> tuple[ScanPair, str, Mapping]:
     """The pair with its contrast settled, the start that won ("network" or "alignment"), and the mapping."""
     network, fast, starts = weights.registration_network, options.quality == "fast", Starts()
-    if task.least_organ_sizes and not pair.organ_features:
+    if task.least_organ_size and not pair.organ_features:
         network = None
         if task.dimension == 3:  # a task's supple schedule counts on organ outlines to keep it straight
             task = TASKS["general"]

@@ -20,6 +20,20 @@ def with_organs(scan: Scan, segmenter: Segmenter, task: Task) -> Scan:
     return replace(scan, anatomy=image.with_values(organs), organ_sizes=sizes_of(image.with_values(organs)))
 
 
+def with_shared_organs(fixed: Scan, moving: Scan, least_ratio: float) -> tuple[Scan, Scan]:
+    """Without the organs that one scan lacks, as after surgery: matching would crush the other's."""
+    shared = [min(sizes) >= least_ratio * max(sizes) for sizes in zip(fixed.organ_sizes, moving.organ_sizes)]
+    if all(shared) or not any(shared):
+        return fixed, moving
+
+    def reduced(scan: Scan) -> Scan:
+        assert scan.anatomy is not None
+        kept = scan.anatomy.values.new_tensor(shared).view(1, -1, *[1] * scan.anatomy.dimension)
+        return replace(scan, anatomy=scan.anatomy.with_values(scan.anatomy.values * kept))
+
+    return reduced(fixed), reduced(moving)
+
+
 def _near_solid(outline: Raster, radius_mm: float) -> Tensor:
     """0 on scattered specks, which a segmenter leaves in parts of the body that it does not know."""
     coarse = outline.no_finer_than(radius_mm / 2).values

@@ -7,7 +7,7 @@ import torch
 
 from cascadewarp.anatomy.films import as_standard_film
 from cascadewarp.anatomy.lungs import with_lungs
-from cascadewarp.anatomy.organs import confidence, with_organs
+from cascadewarp.anatomy.organs import confidence, with_organs, with_shared_organs
 from cascadewarp.errors import InputError
 from cascadewarp.images.intensity import is_ct
 from cascadewarp.images.preparation import prepare
@@ -72,14 +72,14 @@ def _examine(
     if task is not GENERAL_2D:
         weights = load_weights(options.weights or shipped_weights(task.name), task, device)
     if not (task.lungs_only or "segmenter" in weights.networks):
-        task = replace(task, least_organ_sizes=(), surroundings_weight=1)
+        task = replace(task, least_organ_size=0, surroundings_weight=1)
     elif options.weights and task.dimension == 3:  # the user's segmenter may number its organs otherwise
-        task = replace(task, least_organ_sizes=(1,), least_confidence=0)
+        task = replace(task, least_organ_size=1, least_organ_ratio=0, least_confidence=0)
     scans = {side: _with_anatomy(scan, task, weights, options.inverts(side)) for side, scan in plain.items()}
     unfit = tuple(side for side, scan in scans.items() if not _shows_anatomy(scan, task))
     if unfit and task.dimension == 3:
         scans = plain
-    a, b = scans.values()
+    a, b = with_shared_organs(scans["fixed"], scans["moving"], task.least_organ_ratio)
     same_contrast = True if task.name == "chest-xray" else None if not (a.is_ct or b.is_ct) else a.is_ct == b.is_ct
     return Recognized(task, weights, ScanPair(a, b, same_contrast), unfit)
 
@@ -96,7 +96,6 @@ def _with_anatomy(scan: Scan, task: Task, weights: Weights, invert: bool | None)
 
 
 def _shows_anatomy(scan: Scan, task: Task) -> bool:
-    sizes = scan.organ_sizes or (0,) * len(task.least_organ_sizes)
-    if not all(size >= least for size, least in zip(sizes, task.least_organ_sizes)):
+    if sum(scan.organ_sizes) < task.least_organ_size:
         return False
     return scan.anatomy is None or confidence(scan) >= task.least_confidence
