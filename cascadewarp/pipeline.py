@@ -16,6 +16,7 @@ from cascadewarp.images.preparation import with_mask
 from cascadewarp.images.reading import ImageSource, read_image, read_overlay
 from cascadewarp.options import DeviceName, Options, Polarity, Quality, TaskName
 from cascadewarp.quality.assessment import assess
+from cascadewarp.quality.provenance import provenance
 from cascadewarp.refinement.surroundings import extend_to_body
 from cascadewarp.result import Result
 from cascadewarp.stages import Progress, find_mapping
@@ -81,9 +82,8 @@ def register(
         torch.cuda.empty_cache()
         result = _register_images(fixed_image, moving_image, masks, replace(options, device="cpu"), progress)
         result.report["warnings"].append("The GPU ran out of memory, so the CPU did the work.")
-    sources = (fixed, moving, fixed_mask, moving_mask)
     progress(1, "Done")
-    return replace(result, input_paths=tuple(Path(s).resolve() for s in sources if isinstance(s, str | os.PathLike)))
+    return result.made_from(fixed=fixed, moving=moving, fixed_mask=fixed_mask, moving_mask=moving_mask)
 
 
 def _register_images(
@@ -119,10 +119,8 @@ def _register_images(
         "seconds": round(seconds, 4),
         "device": describe_device(device),
         "start": start,
-        "quality": options.quality,
-        "affine_only": options.affine_only,
-        "smoothness": options.smoothness,
-        "weights": options.weights.name if options.weights else "shipped",
+        **provenance(options, found.task.name),
+        "masks": [side for side in ("fixed", "moving") if getattr(pair, side).mask],
         "calibrated": found.task.nominal_side_mm is None,
         "negatives": [side for side in ("fixed", "moving") if getattr(pair, side).inverted],
         **assessment.figures,

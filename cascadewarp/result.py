@@ -12,18 +12,19 @@ import SimpleITK as sitk
 
 from cascadewarp.errors import InputError
 from cascadewarp.files.folders import complete_report, replacing_results
-from cascadewarp.files.tables import read_landmarks, table_text
+from cascadewarp.files.landmarks import read_landmarks
+from cascadewarp.files.tables import table_text
 from cascadewarp.geometry.raster import Raster
 from cascadewarp.images.intensity import background_value
 from cascadewarp.images.segments import Labels, read_segments
 from cascadewarp.quality.metrics import measure
 from cascadewarp.quality.pictures import overview, pictures
-from cascadewarp.quality.report import provenance, report_html
+from cascadewarp.quality.report import report_html
 from cascadewarp.quality.subtraction import subtract
 from cascadewarp.quality.volumes import lung_segments, volume_change
-from cascadewarp.transform.deformation import Deformation, field_raster
+from cascadewarp.transform.deformation import Deformation
+from cascadewarp.transform.export import from_transform
 from cascadewarp.transform.resampling import image_like, slabs, upsampled, warped_values
-from cascadewarp.worker.messages import take_image, transform_arrays
 
 Landmarks = str | os.PathLike[str] | np.ndarray
 
@@ -79,8 +80,7 @@ class Result:
     def record(self) -> dict[str, Any]:
         """The content of report.json: `report`, the quality metrics, and what the result was made from."""
         report, deformation = self.report, self.deformation
-        record = report | {name: value for name, value in provenance(report).items() if name not in report}
-        record |= {"fixed_grid": _describe_grid(self.fixed), "moving_grid": _describe_grid(self.moving)}
+        record = report | {"fixed_grid": _describe_grid(self.fixed), "moving_grid": _describe_grid(self.moving)}
         record["distance_unit"] = deformation.distance_unit
         record["metrics"] = measure(
             self.fixed, self.moving, deformation, report["same_contrast"], self.opposite_polarity
@@ -122,9 +122,18 @@ class Result:
             report["landmarks"] = score_landmarks(np.asarray(points[0]), np.asarray(points[1]), deformation)
         if reverse is not None:
             report["both_ways"] = deformation.round_trip_error(reverse.deformation)
-        sources = (fixed_labels, moving_labels, fixed_landmarks, moving_landmarks)
-        paths = tuple(Path(source).resolve() for source in sources if isinstance(source, str | os.PathLike))
-        return replace(self, report=report, input_paths=self.input_paths + paths)
+        return replace(self, report=report).made_from(
+            fixed_labels=fixed_labels,
+            moving_labels=moving_labels,
+            fixed_landmarks=fixed_landmarks,
+            moving_landmarks=moving_landmarks,
+        )
+
+    def made_from(self, **sources: object) -> "Result":
+        """Those of `sources` that are files are named in the report, and `save` will not overwrite them."""
+        paths = {role: Path(given).resolve() for role, given in sources.items() if isinstance(given, str | os.PathLike)}
+        names = self.report.get("inputs", {}) | {role: path.name for role, path in paths.items()}
+        return replace(self, report=self.report | {"inputs": names}, input_paths=(*self.input_paths, *paths.values()))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write every file or none. An earlier result in `folder` is replaced; any other file is left alone."""
@@ -155,10 +164,9 @@ def load(folder: str | os.PathLike[str]) -> Deformation:
         raise InputError(f"{folder} holds no complete result; name the output folder of `cascadewarp register`.")
     if report["verdict"] == "failed":
         raise InputError(f"The registration in {folder} failed; register the images again before you use it.")
-    arrays = transform_arrays(sitk.ReadTransform(str(folder / "transform.h5")).Downcast())
-    displacements = field_raster(take_image(arrays, "field")) if "field" in arrays else None
+    affine_mm, displacements = from_transform(sitk.ReadTransform(str(folder / "transform.h5")).Downcast())
     fixed, moving = (_blank_image(**report[f"{side}_grid"]) for side in ("fixed", "moving"))
-    return _deformation(arrays["affine"], displacements, fixed, moving, report)
+    return _deformation(affine_mm, displacements, fixed, moving, report)
 
 
 def _deformation(

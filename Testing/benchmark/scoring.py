@@ -5,10 +5,11 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 
-from cascadewarp.files.tables import read_landmark_pair
+from cascadewarp.files.landmarks import read_landmark_pair
 from cascadewarp.images.segments import read_segments
 from cascadewarp.quality.scores import score_segments
-from cascadewarp.transform.deformation import Deformation, field_raster
+from cascadewarp.transform.deformation import Deformation
+from cascadewarp.transform.export import field_raster
 from Testing.benchmark.timing import read_pair
 
 

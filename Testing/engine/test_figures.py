@@ -14,12 +14,11 @@ from scipy.spatial.transform import Rotation
 from test_command_line import assert_refused, contents, run
 
 import cascadewarp
-from cascadewarp.files.tables import read_landmarks
+from cascadewarp.files.landmarks import read_landmarks
 from cascadewarp.quality.metrics import mutual_information_bits
 from cascadewarp.quality.pictures import pictures
 from cascadewarp.quality.scores import dice_and_hd95
-from cascadewarp.transform.deformation import field_raster
-from cascadewarp.transform.export import to_transform
+from cascadewarp.transform.export import field_raster, to_transform
 
 REPORT = {
     "cascadewarp": "0",

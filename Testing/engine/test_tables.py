@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from cascadewarp import InputError
-from cascadewarp.files.tables import PointFile, read_file_table, read_landmarks
+from cascadewarp.files.landmarks import PointFile, read_landmarks
+from cascadewarp.files.tables import read_file_table
 
 
 @pytest.mark.parametrize(

@@ -74,7 +74,7 @@ def volumes(
 
 
 def _carry_points(deformation: "cascadewarp.Deformation", source: Path, to: Side, path: Path) -> None:
-    from cascadewarp.files.tables import PointFile
+    from cascadewarp.files.landmarks import PointFile
     from cascadewarp.transform.points import check_points, within
 
     points = PointFile(source, deformation.fixed_grid.GetDimension())

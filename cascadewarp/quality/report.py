@@ -1,21 +1,15 @@
 """report.html: one self-contained page."""
 
 import base64
-import hashlib
 import io
-import platform
-from datetime import UTC, datetime
 from html import escape
 from pathlib import Path
 from string import Template
 from typing import Any
 
 import numpy as np
-import SimpleITK as sitk
-import torch
 from PIL import Image
 
-from cascadewarp.networks.weights import shipped_weights
 from cascadewarp.quality.metrics import HISTOGRAM_EDGES, INFORMATION_BINS
 from cascadewarp.quality.pictures import Panels, jacobian_rgb
 from cascadewarp.quality.sheets import Table, quality_table, spell, volume_table
@@ -41,18 +35,6 @@ _UNCALIBRATED = (
     "<dt>Radiographs.<dd>They are not calibrated, so distances are in pixels (px), and overall magnification is left "
     "out of the Jacobian."
 )
-
-
-def provenance(report: dict[str, Any], weights: Path | None = None) -> dict[str, Any]:
-    """The time, the libraries, and the checksum of the weights: the shipped ones, or else `weights` if given."""
-    versions = {"python": platform.python_version(), "torch": str(torch.__version__), "numpy": np.__version__}
-    facts = {
-        "created": datetime.now(UTC).isoformat(timespec="seconds"),
-        "versions": versions | {"SimpleITK": sitk.__version__},
-    }
-    if weights := weights or (shipped_weights(report["task"]) if report["weights"] == "shipped" else None):
-        facts["weights_sha256"] = hashlib.sha256(weights.read_bytes()).hexdigest()
-    return facts
 
 
 def report_html(record: dict[str, Any], planes: dict[str, Panels]) -> str:

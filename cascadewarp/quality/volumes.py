@@ -14,7 +14,8 @@ from cascadewarp.images.conversion import to_image, to_raster
 from cascadewarp.images.intensity import AIR_HU, is_ct
 from cascadewarp.images.segments import Labels, Segment, read_segments
 from cascadewarp.quality.metrics import MAX_SAMPLES, lattice
-from cascadewarp.transform.deformation import Deformation, Side, values_at, voxel_centers_mm, within
+from cascadewarp.transform.deformation import Deformation, Side
+from cascadewarp.transform.points import values_at, voxel_centers_mm, within
 
 _LUNG_SEARCH_VOXELS = 4_000_000
 _MOST_EROSIONS = 6

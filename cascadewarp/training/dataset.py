@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from cascadewarp.errors import InputError
-from cascadewarp.files.tables import read_file_table, read_landmark_pair
+from cascadewarp.files.landmarks import read_landmark_pair
+from cascadewarp.files.tables import read_file_table
 from cascadewarp.geometry.arrays import to_tensor
 from cascadewarp.geometry.fields import identity_points
 from cascadewarp.geometry.filters import evaluate_bspline

@@ -10,7 +10,6 @@ import SimpleITK as sitk
 import torch
 
 from cascadewarp.errors import InputError
-from cascadewarp.geometry.arrays import to_tensor
 from cascadewarp.geometry.jacobian import jacobian_determinant
 from cascadewarp.geometry.raster import Raster
 from cascadewarp.images.conversion import cube_to_lps_mm
@@ -19,9 +18,7 @@ from cascadewarp.images.reading import ImageSource, read_layers
 from cascadewarp.images.segments import looks_like_labels
 from cascadewarp.transform.export import to_transform
 from cascadewarp.transform.inversion import inverse_field, source_points
-from cascadewarp.transform.points import spread, transformed, values_at, voxel_centers_mm, within
-
-__all__ = ["Deformation", "Side", "field_raster", "values_at", "voxel_centers_mm", "within"]
+from cascadewarp.transform.points import spread, transformed, values_at, within
 
 Side = Literal["fixed", "moving"]
 
@@ -128,10 +125,3 @@ class Deformation:
             return None
         returned = back.carry_points(ends[seen], "moving") if back else self.carry_points(ends[seen], "fixed")
         return spread(np.linalg.norm(returned - starts[seen], axis=1) / self.unit_mm("fixed"))
-
-
-def field_raster(vectors_mm: sitk.Image) -> Raster:
-    """The field of a `Deformation`, from the form in which ITK stores it."""
-    cube = cube_to_lps_mm(vectors_mm)
-    vectors = sitk.GetArrayViewFromImage(vectors_mm) @ np.linalg.inv(cube[:-1, :-1]).T
-    return Raster(to_tensor(np.moveaxis(vectors, -1, 0))[None], cube)

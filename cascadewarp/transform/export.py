@@ -1,4 +1,4 @@
-"""From a mapping between cubes to the one ITK transform that the user gets."""
+"""From a mapping between cubes to the one ITK transform that the user gets, and back."""
 
 import math
 
@@ -45,3 +45,22 @@ def to_transform(affine_mm: np.ndarray, field: Raster | None) -> sitk.Transform:
     vectors_to_mm[:, :-1, -1] = 0
     vectors_mm = field.with_values(apply_affine(vectors_to_mm, field.values).double())
     return sitk.CompositeTransform([affine, sitk.DisplacementFieldTransform(to_image(vectors_mm))])
+
+
+def from_transform(transform: sitk.Transform) -> tuple[np.ndarray, Raster | None]:
+    """The reverse of `to_transform`."""
+    field, n = None, transform.GetDimension()
+    if isinstance(transform, sitk.CompositeTransform):
+        field = field_raster(sitk.DisplacementFieldTransform(transform.GetNthTransform(1)).GetDisplacementField())
+        transform = transform.GetNthTransform(0)
+    affine_mm = np.eye(n + 1)
+    affine_mm[:-1, :-1] = np.reshape(sitk.AffineTransform(transform).GetMatrix(), (n, n))
+    affine_mm[:-1, -1] = transform.TransformPoint([0.0] * n)
+    return affine_mm, field
+
+
+def field_raster(vectors_mm: sitk.Image) -> Raster:
+    """The field of a `Deformation`, from the form in which ITK stores it."""
+    cube = cube_to_lps_mm(vectors_mm)
+    vectors = sitk.GetArrayViewFromImage(vectors_mm) @ np.linalg.inv(cube[:-1, :-1]).T
+    return Raster(to_tensor(np.moveaxis(vectors, -1, 0))[None], cube)

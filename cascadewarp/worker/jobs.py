@@ -6,7 +6,6 @@ arrays of `transform_arrays`, and the `report`. Segments come as the images `nam
 """
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import SimpleITK as sitk
@@ -17,11 +16,10 @@ from cascadewarp.images.reading import read_image
 from cascadewarp.images.segments import Segment
 from cascadewarp.pipeline import register
 from cascadewarp.quality.pictures import pictures
-from cascadewarp.quality.report import provenance, report_html
+from cascadewarp.quality.report import report_html
 from cascadewarp.quality.volumes import lung_segments, volume_change
 from cascadewarp.result import Result
-from cascadewarp.transform.deformation import field_raster
-from cascadewarp.transform.export import to_transform
+from cascadewarp.transform.export import field_raster, to_transform
 from cascadewarp.worker.messages import Message, take_image, transform_arrays
 
 Send = Callable[[Message], None]
@@ -64,9 +62,7 @@ def _register(request: Message, send: Send) -> None:
         send(_progress(_REGISTRATION_SHARE + (1 - _REGISTRATION_SHARE) * index / len(_OUTPUTS), stage))
         if (image := getattr(result, name)) is not None:
             arrays[name] = sitk.GetArrayViewFromImage(image)  # valid while `result` keeps the image
-    facts = provenance(result.report, Path(options["weights"]) if options.get("weights") else None)
-    facts["masks"] = [side for side in ("fixed", "moving") if f"{side}_mask" in images]
-    send(Message("result", {"report": result.report | facts}, arrays))
+    send(Message("result", {"report": result.report}, arrays))
 
 
 def _result(request: Message, fixed: sitk.Image, moving: sitk.Image, prefix: str = "") -> Result:
