@@ -11,7 +11,7 @@ import torch
 from cascadewarp import __version__
 from cascadewarp.anatomy.recognition import recognize
 from cascadewarp.errors import InputError
-from cascadewarp.hardware.devices import choose_device, describe_device, is_out_of_gpu_memory
+from cascadewarp.hardware.devices import choose_device, describe_device, is_out_of_gpu_memory, suitable_threads
 from cascadewarp.images.preparation import with_mask
 from cascadewarp.images.reading import ImageSource, read_image, read_overlay
 from cascadewarp.options import DeviceName, Options, Polarity, Quality, TaskName
@@ -74,7 +74,8 @@ def register(
     ]
     result = None
     try:
-        result = _register_images(fixed_image, moving_image, masks, options, progress)
+        with suitable_threads(dimension):
+            result = _register_images(fixed_image, moving_image, masks, options, progress)
     except RuntimeError as error:
         if not is_out_of_gpu_memory(error):
             raise

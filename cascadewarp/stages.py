@@ -41,7 +41,8 @@ def find_mapping(
 
     if not (fast and network and network.aligns):
         progress(0.15, "Aligning")
-        starts["alignment"] = Mapping(align(pair, task))
+        only_second_start = bool(network and network.aligns and not options.affine_only)
+        starts["alignment"] = Mapping(align(pair, task, roughly=only_second_start))
     if pair.same_contrast is None:
         pair = replace(pair, same_contrast=share_contrast(pair, starts["alignment"]))
     if task.follow_up and pair.same_contrast and not (fast or options.affine_only):

@@ -15,6 +15,7 @@ class Level:
     field_sigma_cells: float  # smoothing of their sum
     anatomy_strength: float = 0  # the pull of organ outlines, beside that of intensities
     blind_mm: float = 0  # bright spots up to this size are hidden, so that a new nodule draws no tissue towards it
+    follows_detail: bool = False  # faint structure such as ribs pulls too, but only where it already nearly matches
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +49,7 @@ class Task:
     network_spacing_mm: float
     start_sigma_mm: float = 0  # smoothing of the network's field before refinement, where its detail is noise
     momentum: float = 0.6
+    damping: float = 0.5  # as a share of the stiffness at a typical edge
     standard: tuple[Level, ...]
     best: tuple[Level, ...]
     follow_up: tuple[Level, ...] = ()  # stiffer, in their place, if its first level shows one patient in both scans
@@ -60,26 +62,30 @@ class Task:
 _CHEST_XRAY = Task(
     name="chest-xray",
     dimension=2,
-    finest_spacing_mm=0.75,
+    finest_spacing_mm=1,
     nominal_side_mm=384,
     least_organ_size=100,
     least_confidence=0.8,
-    window_sigma_voxels=4,
-    noise=0.03,
+    window_sigma_voxels=3.2,
+    noise=0.07,
     favors_matches=True,
     surroundings_weight=0.15,
     network_spacing_mm=3,
-    start_sigma_mm=6,
+    start_sigma_mm=11,
+    momentum=0.7,
+    damping=0.3,
     standard=(
-        Level(6, 12, 10, 2, 0.7, 2, blind_mm=24),
-        Level(3, 6, 10, 3, 1.2, 0.5, blind_mm=24),
-        Level(1.5, 3, 6, 4.5, 1.2),
+        Level(6, 12, 8, 2.4, 0.8, 1.2, blind_mm=42),
+        Level(3, 6, 10, 3.2, 1, 0.35, blind_mm=42),
+        Level(3, 6, 4, 3, 0.5, follows_detail=True),
+        Level(2, 4, 5, 4, 0.6, follows_detail=True),
     ),
     best=(
-        Level(6, 12, 16, 2, 0.7, 2, blind_mm=24),
-        Level(3, 6, 20, 3, 1.2, 0.5, blind_mm=24),
-        Level(1.5, 3, 14, 4.5, 1.2),
-        Level(0.75, 1.5, 6, 9, 2),
+        Level(6, 12, 14, 2.4, 0.8, 1.2, blind_mm=42),
+        Level(3, 6, 16, 3.2, 1, 0.35, blind_mm=42),
+        Level(3, 6, 6, 3, 0.5, follows_detail=True),
+        Level(2, 4, 10, 4, 0.6, follows_detail=True),
+        Level(1, 4, 10, 4.5, 0.6, follows_detail=True),
     ),
     least_agreement=(0.52, 0.3),
 )

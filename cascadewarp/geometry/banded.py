@@ -7,9 +7,9 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-_BLOCK_ROWS = 16
+_LEAST_BLOCK_ROWS = 16
 _FEW_PRODUCTS = 4
-_SPARSE_FROM_PRODUCTS = 8_000_000  # below this, one call on the whole matrix is faster than several
+_SPARSE_FROM_PRODUCTS = 4_000_000  # below this, one call on the whole matrix is faster than several
 _MOST_TAPS = 5  # up to this, adding shifted copies is faster than multiplying
 
 
@@ -59,9 +59,10 @@ class AxisFilter:
     @cached_property
     def _blocks(self) -> list[tuple[slice, slice, Tensor]]:
         """Runs of rows without their zero columns, which makes the cost linear in the number of voxels."""
-        blocks = []
-        for start in range(0, self.new_size, _BLOCK_ROWS):
-            rows = slice(start, start + _BLOCK_ROWS)
+        blocks, band = [], int(self.matrix[self.new_size // 2].count_nonzero()) * self.new_size // self.old_size
+        height = _LEAST_BLOCK_ROWS * math.ceil((band + 1) / _LEAST_BLOCK_ROWS)
+        for start in range(0, self.new_size, height):
+            rows = slice(start, start + height)
             used = self.matrix[rows].any(0).nonzero()
             columns = slice(int(used[0]), int(used[-1]) + 1)
             blocks.append((rows, columns, self.matrix[rows, columns].contiguous()))

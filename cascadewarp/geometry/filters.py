@@ -53,9 +53,9 @@ def without_spots(values: Tensor, radius_voxels: int) -> Tensor:
         for axis in range(2, values.ndim):
             index = torch.arange(-radius_voxels, values.shape[axis] + radius_voxels, device=values.device)
             padded = values.index_select(axis, index.clamp(0, values.shape[axis] - 1))
-            values = padded.unfold(axis, 2 * radius_voxels + 1, 1).amax(-1)
+            values = padded.movedim(axis, 0).contiguous().unfold(0, 2 * radius_voxels + 1, 1).amax(-1).movedim(0, axis)
         values = sign * values
-    return values
+    return values.contiguous()
 
 
 def _centers(size: int) -> Tensor:

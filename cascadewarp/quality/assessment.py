@@ -50,8 +50,8 @@ def assess(found: Recognized, mapping: Mapping, options: Options) -> Assessment:
         findings.append(("check", "Parts of the image are stretched or squeezed implausibly far."))
     if pair.fixed.intensity.values.equal(pair.moving.intensity.values):
         findings.append(("check", "The fixed and the moving image have the same pixels."))
-    if not found.unfit and seems_mirrored(found):
-        findings.append(("check", "One film seems to be mirrored: left and right match better when exchanged."))
+    if not found.unfit and seems_mirrored(pair):
+        findings.append(("check", "One film seems to be mirrored: the heart lies on opposite sides in the two."))
     if options.quality == "fast" and (pair.fixed.mask or pair.moving.mask):
         findings.append(
             ("ok", "Masks do not steer the networks; choose the quality standard to make full use of them.")

@@ -1,29 +1,32 @@
 """Noticing a mirrored film. The lungs are so nearly symmetric that it registers well, with the sides exchanged."""
 
-from dataclasses import replace
+from torch import Tensor
+from torch.nn import functional
 
-from cascadewarp.anatomy.recognition import Recognized
-from cascadewarp.networks.prediction import predict
-from cascadewarp.quality.agreement import agreement
-from cascadewarp.scan import Scan
+from cascadewarp.geometry.fields import identity_points, sample
+from cascadewarp.geometry.filters import resize, standardize_locally
+from cascadewarp.scan import Scan, ScanPair
 
-_LEAST_GAIN = 0.01  # in agreement
+_SIDE = 16
+_REACH_DEVIATIONS = 1.8  # of the lungs' pixels from their center
+_OPPOSED_BELOW = -0.1  # correlation; two films of one patient have about 0.7
 
 
-def seems_mirrored(found: Recognized) -> bool:
-    """Whether CABN fits the films better after the moving one is mirrored. Volumes say in their header what is left."""
-    pair, task, network = found.pair, found.task, found.weights.networks.get("cabn")
-    if not (network and pair.organ_features):
+def seems_mirrored(pair: ScanPair) -> bool:
+    """Whether what differs between left and right, above all the heart, lies on opposite sides in two films."""
+    if pair.fixed.intensity.dimension != 2 or not pair.organ_features:
         return False
-    start = pair.fixed.intensity.cube_to_cube(pair.moving.intensity)
-    as_stored, mirrored = (
-        agreement(each, predict(network, each, task, start, smoothness=0.5)[-1], task.alignment_spacings_mm[-1])
-        for each in (pair, replace(pair, moving=_mirrored(pair.moving)))
-    )
-    return mirrored > as_stored + _LEAST_GAIN
+    return bool(functional.cosine_similarity(_asymmetry(pair.fixed), _asymmetry(pair.moving)) < _OPPOSED_BELOW)
 
 
-def _mirrored(film: Scan) -> Scan:
+def _asymmetry(film: Scan) -> Tensor:
+    """A thumbnail of the chest minus its mirror image."""
     assert film.anatomy is not None
-    intensity, anatomy = (raster.with_values(raster.values.flip(-1)) for raster in (film.intensity, film.anatomy))
-    return replace(film, intensity=intensity, anatomy=anatomy)
+    lungs, device = film.anatomy.values, film.anatomy.values.device
+    pixels, shares = identity_points(film.anatomy.shape, device), lungs / lungs.sum().clamp(min=1)
+    center = (pixels * shares).sum((2, 3), keepdim=True)
+    deviation = ((pixels - center).square() * shares).sum((2, 3), keepdim=True).sqrt()
+    points = center + _REACH_DEVIATIONS * deviation * identity_points((_SIDE, _SIDE), device)
+    intensity, lungs = (sample(resize(values, [2 * _SIDE] * 2), points) for values in (film.intensity.values, lungs))
+    thumbnail = standardize_locally(intensity, 3, noise=0.05) * (lungs + lungs.flip(3) > 0.2)
+    return (thumbnail - thumbnail.flip(3)).flatten(1)

@@ -25,7 +25,7 @@ _STRETCH_DAMPING = 0.05
 _STRETCH_SPRING = 1.0
 
 
-def align(pair: ScanPair, task: Task) -> Tensor:
+def align(pair: ScanPair, task: Task, roughly: bool = False) -> Tensor:
     """Tries the headers, the centers and the best shift of a full search, and carries on with the one that fits."""
     fixed, moving = pair.fixed.intensity, pair.moving.intensity
     by_header = fixed.cube_to_cube(moving)
@@ -39,7 +39,7 @@ def align(pair: ScanPair, task: Task) -> Tensor:
             starts.append(start)
     _, best = matcher.choose({str(i): Mapping(polish(matcher, start, rigid=True)) for i, start in enumerate(starts)})
     affine = polish(matcher, best.affine)
-    for spacing_mm in finer:
+    for spacing_mm in () if roughly else finer:
         affine = polish(Matcher(pair, task, spacing_mm, task.alignment_anatomy_strength), affine)
     return affine
 

@@ -12,7 +12,6 @@ from cascadewarp.refinement.matching import Matcher, Residuals
 from cascadewarp.scan import ScanPair
 from cascadewarp.tasks import Level, Task
 
-_DAMPING = 0.5  # as a share of the stiffness at a typical edge
 _LONGEST_STEP_VOXELS = 0.5
 _SQUEEZED = 0.2  # volume ratio
 _FINEST_SHARE_OF_VOXEL = 0.65  # below this share of an image's own voxel, a level would fit only interpolation
@@ -32,9 +31,9 @@ def refine(
     costs = [level.steps / level.spacing_mm**task.dimension for level in levels]
     total, done = sum(costs) + costs[0] * (len(starts) - 1), 0.0
     for level, cost in zip(levels, costs):
-        matcher = Matcher(pair, task, level.spacing_mm, level.anatomy_strength, level.blind_mm)
+        matcher = Matcher(pair, task, level.spacing_mm, level.anatomy_strength, level.blind_mm, level.follows_detail)
         for name, start in starts.items():
-            for mapping in _descend(matcher, start, level, task.momentum, stiffening=3 ** (smoothness - 0.5)):
+            for mapping in _descend(matcher, start, level, task, stiffening=3 ** (smoothness - 0.5)):
                 starts = starts | {name: mapping}
                 done += cost / level.steps
                 on_step(min(1, done / total))
@@ -42,7 +41,7 @@ def refine(
     return starts.popitem()
 
 
-def _descend(matcher: Matcher, start: Mapping, level: Level, momentum: float, stiffening: float) -> Iterator[Mapping]:
+def _descend(matcher: Matcher, start: Mapping, level: Level, task: Task, stiffening: float) -> Iterator[Mapping]:
     """Only the change from `start` is smoothed, so that what the start knows survives where the images say nothing."""
     cells = matcher.pair.fixed.intensity.shape_at(level.cell_mm)
     shape = cells if start.displacement is None else tuple(map(max, cells, start.displacement.shape[2:]))
@@ -51,8 +50,8 @@ def _descend(matcher: Matcher, start: Mapping, level: Level, momentum: float, st
     mapping, voxel = start, voxel_size(matcher.shape, base.device)
     velocity = base.new_zeros(1, len(cells), *cells)
     for number in range(1, level.steps + 1):
-        step = _step_voxels(matcher.residuals(mapping), cells, level.step_sigma_cells * stiffening)
-        velocity.mul_(momentum).addcmul_(step, voxel)
+        step = _step_voxels(matcher.residuals(mapping), cells, level.step_sigma_cells * stiffening, task.damping)
+        velocity.mul_(task.momentum).addcmul_(step, voxel)
         displacement = blur(compose(displacement, resize(velocity, shape)).sub_(base), field_sigma).add_(base)
         if number % 3 == 0:  # easing a squeeze early costs less accuracy than undoing a fold at the end
             displacement = relax(displacement, (jacobian_determinant(displacement) < _SQUEEZED).float(), 0.7)
@@ -60,12 +59,12 @@ def _descend(matcher: Matcher, start: Mapping, level: Level, momentum: float, st
         yield mapping
 
 
-def _step_voxels(terms: Sequence[Residuals], cells: Sequence[int], sigma_cells: float) -> Tensor:
+def _step_voxels(terms: Sequence[Residuals], cells: Sequence[int], sigma_cells: float, damping: float) -> Tensor:
     """Force over stiffness, both averaged in a Gaussian window; weak structure is damped and long steps are cut."""
     pull = resize(terms[0].pull(), cells)
     for term in terms[1:]:
         pull += resize(term.pull(), cells)
     force, stiffness = blur(pull, sigma_cells).split([len(cells), 1], 1)
     typical = stiffness.square().sum() / stiffness.sum().clamp(min=1e-9)
-    step = force * (len(cells) / (stiffness + (_DAMPING * typical + 1e-9)))
+    step = force * (len(cells) / (stiffness + (damping * typical + 1e-9)))
     return step.mul_(squared_norm(step).div_(_LONGEST_STEP_VOXELS**2).add_(1).rsqrt_())

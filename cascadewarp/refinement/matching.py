@@ -14,7 +14,9 @@ from cascadewarp.similarity.correlation import LocalNCC, weighted_mean
 from cascadewarp.similarity.mind import mind_ssc
 from cascadewarp.tasks import Task
 
-_LEAST_UNEXPLAINED = 0.1
+_LEAST_UNEXPLAINED = 0.2
+_DETAIL_NOISE = 0.004
+_DETAIL_FROM_CORRELATION, _DETAIL_FULL_CORRELATION = 0.6, 0.85
 _NETWORK_LEAD = 1.04
 
 
@@ -40,10 +42,10 @@ class Residuals:
 class Correlation:
     """Local NCC of the intensities, for two images of one contrast."""
 
-    def __init__(self, fixed: Tensor, moving: Tensor, task: Task) -> None:
+    def __init__(self, fixed: Tensor, moving: Tensor, task: Task, follows_detail: bool) -> None:
         self.moving, self.shape = moving, fixed.shape[2:]
-        self.ncc = LocalNCC(fixed, task.window_sigma_voxels, task.noise)
-        self.favors_matches = task.favors_matches
+        self.ncc = LocalNCC(fixed, task.window_sigma_voxels, _DETAIL_NOISE if follows_detail else task.noise)
+        self.favors_matches, self.follows_detail = task.favors_matches, follows_detail
 
     def agreement(self, warped: Tensor, weight: Tensor) -> Tensor:
         return weighted_mean(self.ncc(warped), weight)
@@ -53,6 +55,9 @@ class Correlation:
         if self.favors_matches:  # as local mutual information would: what has changed between the images pulls little
             correlation.clamp_(0, 1)
             confidence *= 2 * _LEAST_UNEXPLAINED * correlation / (1 + _LEAST_UNEXPLAINED - correlation.square())
+        if self.follows_detail:  # elsewhere the field is held, or a rib would be drawn onto a new nodule
+            excess = correlation - _DETAIL_FROM_CORRELATION
+            lacking *= excess.div_(_DETAIL_FULL_CORRELATION - _DETAIL_FROM_CORRELATION).clamp_(0, 1)
         slopes = gradient(warped)
         return Residuals(lacking, slopes, squared_norm(slopes[:, 0]), confidence.mul_(weight))
 
@@ -90,14 +95,22 @@ class Structure(Difference):
 
 class Matcher:
     def __init__(
-        self, pair: ScanPair, task: Task, spacing_mm: float, anatomy_strength: float, blind_mm: float = 0
+        self,
+        pair: ScanPair,
+        task: Task,
+        spacing_mm: float,
+        anatomy_strength: float,
+        blind_mm: float = 0,
+        follows_detail: bool = False,
     ) -> None:
         self.pair, self.shape = pair, pair.fixed.intensity.shape_at(spacing_mm)
         fixed = pair.fixed.intensity.resized(self.shape).values
         self.terms: list[Correlation | Difference] = []
         if pair.same_contrast:
             moving, radius = pair.moving.intensity.no_finer_than(spacing_mm).values, round(blind_mm / 2 / spacing_mm)
-            self.terms.append(Correlation(without_spots(fixed, radius), without_spots(moving, radius), task))
+            self.terms.append(
+                Correlation(without_spots(fixed, radius), without_spots(moving, radius), task, follows_detail)
+            )
         else:
             moving = pair.moving.intensity.at_spacing(spacing_mm).values
             self.terms.append(Structure(fixed, moving))
