@@ -57,6 +57,7 @@ class Task:
 
     # The verdict: with less agreement than the first, check; than the second, failed
     least_agreement: tuple[float, float]
+    judged_spacing_mm: float = 6
 
 
 _CHEST_XRAY = Task(
@@ -120,6 +121,7 @@ _ABDOMEN_CT_MR = Task(
     standard=(Level(10, 12, 8, 2, 0.7, 50), Level(5, 10, 6, 2.5, 0.8, 30)),
     best=(Level(8, 12, 24, 1.5, 0.6, 50), Level(5, 10, 20, 2, 0.7, 30), Level(3, 6, 10, 2.5, 0.7, 20)),
     least_agreement=(0.38, 0.25),
+    judged_spacing_mm=8,
 )
 _BRAIN_MR = Task(
     name="brain-mr",
@@ -140,6 +142,7 @@ _BRAIN_MR = Task(
     best=(Level(4, 4, 16, 1.5, 0.5, 10), Level(1.6, 1.6, 12, 1.2, 0.45, 5), Level(1, 1, 12, 1.3, 0.5, 3)),
     follow_up=(Level(4, 8, 16, 1.5, 0.5), Level(2.5, 5, 10, 2, 0.6), Level(1.5, 3, 8, 3, 0.7)),
     least_agreement=(0.55, 0.3),
+    judged_spacing_mm=4,
 )
 _GENERAL = Task(
     name="general",
@@ -150,7 +153,8 @@ _GENERAL = Task(
     start_sigma_mm=12,
     standard=(Level(8, 16, 12, 1.5, 0.6), Level(4, 8, 12, 3, 1), Level(2.5, 5, 6, 4, 1.2)),
     best=(Level(8, 16, 24, 1.5, 0.6), Level(4, 8, 20, 3, 1), Level(2.5, 5, 12, 4, 1.2), Level(1.5, 3, 6, 5, 1.2)),
-    least_agreement=(0.6, 0.35),
+    least_agreement=(0.5, 0.27),
+    judged_spacing_mm=3,  # at 6 mm, a brain can be bent to resemble a liver
 )
 # What `general` means for two pictures that are not chest films. It has no networks.
 GENERAL_2D = Task(

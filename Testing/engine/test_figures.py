@@ -189,10 +189,12 @@ def test_a_radiograph_reports_no_millimeters_and_no_magnification(tmp_path):
     points = inner_points(film.fixed)
     targets = moved(film.transform, points) + np.array([2 * np.sqrt(2 * 1.8), 0])
     film.scored(ball(film.fixed, 20), ball(film.moving, 20), points, targets).save(tmp_path)
-    record = json.loads((tmp_path / "report.json").read_text())
+    record = json.loads((tmp_path / "report.json").read_text("utf-8"))
     assert (record["distance_unit"], record["landmarks"]["after"]["mean"]) == ("px", pytest.approx(2, abs=1e-3))
     assert record["volume_change"][0]["ratio"] == 1
-    text = re.sub(r"base64,[^\"]+", "", (tmp_path / "report.html").read_text()) + (tmp_path / "volumes.csv").read_text()
+    text = re.sub(r"base64,[^\"]+", "", (tmp_path / "report.html").read_text("utf-8")) + (
+        tmp_path / "volumes.csv"
+    ).read_text("utf-8")
     assert not re.search(r"\bmm\b|\bmL\b|_ml\b", text)
 
 
@@ -202,11 +204,11 @@ def test_the_report_is_self_contained_and_text_stays_text(tmp_path):
     labels = ball(hostile.fixed, 20)
     labels.SetMetaData("Segment0_Name", "=<b>liver")
     hostile.scored(labels).save(tmp_path)
-    page = (tmp_path / "report.html").read_text()
+    page = (tmp_path / "report.html").read_text("utf-8")
     assert all(text in page for text in ("&lt;script&gt;", "=&lt;b&gt;liver", "<svg", "SDlogJ"))
     assert "<script" not in page
     assert set(re.findall(r'(?:src|href)="(\w+)', page)) == {"data"}
-    assert "'=<b>liver" in (tmp_path / "volumes.csv").read_text()
+    assert "'=<b>liver" in (tmp_path / "volumes.csv").read_text("utf-8")
     assert not any(b"Patient^Name" in content for content in contents(tmp_path).values())
 
 
@@ -260,10 +262,10 @@ def test_apply_moves_points_and_keeps_their_names(result, saved, tmp_path, name,
     source.write_text(text)
     assert run("apply", saved, source, "-o", output, "--to", "moving").exit_code == 0
     assert read_landmarks(output, 3)[0] == pytest.approx(result.transform.TransformPoint([5, -6, 7]), abs=1e-3)
-    assert "apex" in output.read_text()
+    assert "apex" in output.read_text("utf-8")
     assert_refused(run("apply", saved, source, "-o", source, "--overwrite"), "overwrite the input")
     assert_refused(run("apply", saved, source, "-o", output), "exists already")
-    assert source.read_text() == text
+    assert source.read_text("utf-8") == text
 
 
 def test_points_beyond_the_field_move_on_smoothly_and_come_back(result, saved, tmp_path):

@@ -30,7 +30,7 @@ class Assessment:
 
 def assess(found: Recognized, mapping: Mapping, options: Options) -> Assessment:
     pair, task = found.pair, found.task
-    spacing_mm = task.alignment_spacings_mm[-1]
+    spacing_mm = task.judged_spacing_mm
     shape = pair.fixed.intensity.shape_at(spacing_mm)
     seen = to_array(inside(mapping.points(shape))) > 0
     cube_ratio = abs(float(np.linalg.det(to_array(mapping.affine[0]))))

@@ -22,7 +22,7 @@ _SETTLED_VOXELS = 0.08
 _SAME_START_VOXELS = 1.5
 _LARGEST_STEP_VOXELS = 2.0
 _STRETCH_DAMPING = 0.05
-_STRETCH_SPRING = 1.0
+_STRETCH_SPRING = 30.0
 
 
 def align(pair: ScanPair, task: Task, roughly: bool = False) -> Tensor:
