@@ -139,7 +139,12 @@ _BRAIN_MR = Task(
     network_spacing_mm=1.6,
     momentum=0.8,
     standard=(Level(4, 4, 4, 1.5, 0.5, 10), Level(2.4, 2.4, 6, 1.2, 0.45, 7), Level(1.3, 1.6, 6, 1, 0.35, 4)),
-    best=(Level(4, 4, 16, 1.5, 0.5, 10), Level(1.6, 1.6, 12, 1.2, 0.45, 5), Level(1, 1, 12, 1.3, 0.5, 3)),
+    best=(
+        Level(4, 4, 4, 1.5, 0.5, 10),
+        Level(2.4, 2.4, 6, 1.2, 0.45, 7),
+        Level(1.3, 1.6, 6, 1, 0.35, 4),
+        Level(1, 1.2, 8, 1.2, 0.4, 3),
+    ),
     follow_up=(Level(4, 8, 16, 1.5, 0.5), Level(2.5, 5, 10, 2, 0.6), Level(1.5, 3, 8, 3, 0.7)),
     least_agreement=(0.55, 0.3),
     judged_spacing_mm=4,

@@ -85,26 +85,35 @@ def _fill_gaps(values: Tensor) -> Tensor:
 
 def _without_flat_border(raster: Raster) -> Raster:
     """Drop the black or white frame that screenshots and collimators leave round a film."""
-    for _ in range(2):  # once the sides are gone, a frame of another shade may show at the top
-        picture, box = raster.values[0, 0], []
-        for axis, size in enumerate(raster.shape):
-            lines = picture.movedim(axis, 0)[:, :: max(1, raster.shape[1 - axis] // 256)]
-            spread = lines.amax(1) - lines.amin(1)
-            varied = np.flatnonzero(to_array(spread) > _FLAT_BORDER * float(spread.max()))
-            box.append(slice(int(varied[0]), int(varied[-1]) + 1) if len(varied) > size // 8 else slice(0, size))
-        raster = raster.cropped(box)
-    return raster
+    inner = raster.cropped(_varied_box(raster))
+    # Once the sides are gone, a frame of another shade may show at the top.
+    return raster if inner.shape == raster.shape else inner.cropped(_varied_box(inner))
+
+
+def _varied_box(raster: Raster) -> list[slice]:
+    box = []
+    for axis, size in enumerate(raster.shape):
+        spread = np.ptp(_lines(raster, axis), axis=1)
+        varied = np.flatnonzero(spread > _FLAT_BORDER * spread.max())
+        box.append(slice(int(varied[0]), int(varied[-1]) + 1) if len(varied) > size // 8 else slice(0, size))
+    return box
 
 
 def _without_marked_frame(raster: Raster) -> Raster:
     """Drop a frame that is not flat, because it is noisy or bears a viewer's lettering."""
-    picture, box = to_array(raster.values[0, 0]), []
     low, high = _intensity_range(raster.values)
+    noise, box = _FRAME_NOISE * (high - low), []
     for axis, size in enumerate(raster.shape):
-        lines = np.moveaxis(picture, axis, 0)[:, :: max(1, raster.shape[1 - axis] // 256)]
-        before, after = (_frame_width(side[: size // 3], _FRAME_NOISE * (high - low)) for side in (lines, lines[::-1]))
+        lines = _lines(raster, axis)
+        before, after = (_frame_width(side[: size // 3], noise) for side in (lines, lines[::-1]))
         box.append(slice(before, size - after))
     return raster.cropped(box)
+
+
+def _lines(raster: Raster, axis: int) -> np.ndarray:
+    """The rows (axis 0) or columns of a picture, each thinned to a few hundred pixels."""
+    lines = raster.values[0, 0].movedim(axis, 0)
+    return to_array(lines[:, :: max(1, lines.shape[1] // 256)])
 
 
 def _frame_width(lines: np.ndarray, noise: float) -> int:
