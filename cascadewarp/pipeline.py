@@ -12,6 +12,7 @@ from cascadewarp import __version__
 from cascadewarp.anatomy.recognition import recognize
 from cascadewarp.errors import InputError
 from cascadewarp.hardware.devices import choose_device, describe_device, is_out_of_gpu_memory, suitable_threads
+from cascadewarp.images.limits import check_extent
 from cascadewarp.images.preparation import with_mask
 from cascadewarp.images.reading import ImageSource, read_image, read_overlay
 from cascadewarp.options import DeviceName, Options, Polarity, Quality, TaskName
@@ -68,6 +69,9 @@ def register(
             f"The fixed image is {dimension}D and the moving image is {moving_image.GetDimension()}D; "
             "pick two radiographs or two volumes."
         )
+    if dimension == 3:
+        for side, image in (("fixed", fixed_image), ("moving", moving_image)):
+            check_extent(image.GetSize(), image.GetSpacing(), f"The {side} image")
     masks = [
         None if mask is None else read_overlay(mask, image, f"{side} mask")
         for side, mask, image in [("fixed", fixed_mask, fixed_image), ("moving", moving_mask, moving_image)]

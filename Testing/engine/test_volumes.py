@@ -137,3 +137,17 @@ def test_general_takes_pictures_that_are_not_chests(brain):
     result = cascadewarp.register(sitk.Resample(picture, truth), picture, task="general")
     assert (result.report["task"], result.report["verdict"]) == ("general", "ok")
     assert error_mm(result, truth, inner_points(picture, 0.4)) < 1
+
+
+def test_a_volume_of_three_centimeters_registers(brain):
+    part = brain[40:55, 50:65, 40:55]
+    result, points = cascadewarp.register(part, part), inner_points(part)
+    assert mean_distance(moved(result.transform, points), points) < 1
+
+
+@pytest.mark.parametrize("spacing", [0.002, 2000], ids=["meters", "micrometers"])
+def test_a_spacing_in_another_unit_is_refused(brain, spacing):
+    other = sitk.Image(brain)
+    other.SetSpacing([spacing] * 3)
+    with pytest.raises(cascadewarp.InputError, match=r"moving image measures .* correct its spacing"):
+        cascadewarp.register(brain, other)

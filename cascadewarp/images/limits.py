@@ -1,16 +1,26 @@
-"""How large an image may be. Readers ask with the size in the header, before they allocate anything."""
+"""How large an image may be. Readers call `check_size` with the size in the header, before they allocate anything."""
 
 import math
 
 from cascadewarp.errors import InputError
 
 MAX_VALUES = {2: 150_000_000, 3: 1_500_000_000}  # pixels times channels; the phases of a 4D scan count together
+_SHORTEST_MM = 15  # the coarsest working voxels are about this large
+_MAX_CUBIC_METERS = 2  # a whole-body scan has about 1
 
 
 def check_size(size: tuple[int, ...], channels: int, name: str) -> None:
     dimension = 3 if sum(side > 1 for side in size) > 2 else 2
     if math.prod(size) * channels > MAX_VALUES[dimension]:
         raise too_large(f"{name} is {spell_size(size)},", dimension)
+
+
+def check_extent(size: tuple[int, ...], spacing_mm: tuple[float, ...], name: str) -> None:
+    """Working grids are laid out in millimeters, so a volume in another unit would get no voxels, or billions."""
+    sides_mm = [count * step for count, step in zip(size, spacing_mm)]
+    if max(sides_mm) < _SHORTEST_MM or math.prod(sides_mm) / 1000**3 > _MAX_CUBIC_METERS:
+        extent = " x ".join(f"{side:g}" for side in sides_mm)
+        raise InputError(f"{name} measures {extent} mm, which is no size of a patient; correct its spacing.")
 
 
 def too_large(subject: str, dimension: int) -> InputError:

@@ -16,6 +16,8 @@ from cascadewarp.tasks import Task
 def predict(network: CABN | PCNet, pair: ScanPair, task: Task, start: Tensor, smoothness: float) -> list[Mapping]:
     """The mapping after each stage of `network`, which sees the moving scan through the affine `start`."""
     shape = pair.fixed.intensity.shape_at(task.network_spacing_mm, network.size_multiple)
+    if max(shape) == network.size_multiple:  # one voxel at the coarsest level could not be normalized
+        shape = tuple(2 * size for size in shape)
     fixed = _channels(pair.fixed, shape)
     moving = _channels(pair.moving, pair.moving.intensity.shape_at(task.network_spacing_mm))
     stages = network(fixed, sample(moving, Mapping(start).points(shape)), fixed.new_tensor([smoothness]))
