@@ -11,7 +11,7 @@ import torch
 from cascadewarp import __version__
 from cascadewarp.anatomy.recognition import recognize
 from cascadewarp.errors import InputError
-from cascadewarp.hardware.devices import choose_device, describe_device, is_out_of_gpu_memory, suitable_threads
+from cascadewarp.hardware.devices import choose_device, describe_device, gpu_shortcoming, suitable_threads
 from cascadewarp.images.limits import check_extent
 from cascadewarp.images.preparation import with_mask
 from cascadewarp.images.reading import ImageSource, read_image, read_overlay
@@ -76,19 +76,24 @@ def register(
         None if mask is None else read_overlay(mask, image, f"{side} mask")
         for side, mask, image in [("fixed", fixed_mask, fixed_image), ("moving", moving_mask, moving_image)]
     ]
-    result = None
-    try:
-        with suitable_threads(dimension):
-            result = _register_images(fixed_image, moving_image, masks, options, progress)
-    except RuntimeError as error:
-        if not is_out_of_gpu_memory(error):
-            raise
-    if result is None:  # not in the handler, where the traceback still holds the GPU's tensors
-        torch.cuda.empty_cache()
-        result = _register_images(fixed_image, moving_image, masks, replace(options, device="cpu"), progress)
-        result.report["warnings"].append("The GPU ran out of memory, so the CPU did the work.")
+    with suitable_threads(dimension):
+        result = _register_on_any_device(fixed_image, moving_image, masks, options, progress)
     progress(1, "Done")
     return result.made_from(fixed=fixed, moving=moving, fixed_mask=fixed_mask, moving_mask=moving_mask)
+
+
+def _register_on_any_device(
+    fixed: sitk.Image, moving: sitk.Image, masks: list[sitk.Image | None], options: Options, progress: Progress
+) -> Result:
+    try:
+        return _register_images(fixed, moving, masks, options, progress)
+    except RuntimeError as error:
+        if not (shortcoming := gpu_shortcoming(error)):
+            raise
+    torch.cuda.empty_cache()  # not in the handler, where the traceback still holds the GPU's tensors
+    result = _register_images(fixed, moving, masks, replace(options, device="cpu"), progress)
+    result.report["warnings"].append(f"{shortcoming}, so the CPU did the work.")
+    return result
 
 
 def _register_images(

@@ -32,8 +32,15 @@ def test_every_tensor_follows_the_device(images, task, request, monkeypatch):
     assert mean_distance(moved(result.transform, points), moved(expected.transform, points)) < 0.5
 
 
-@pytest.mark.parametrize("error", [torch.cuda.OutOfMemoryError(), RuntimeError("MPS backend out of memory")])
-def test_out_of_gpu_memory_the_cpu_takes_over_and_says_so(films, monkeypatch, error):
+@pytest.mark.parametrize(
+    ("error", "reason"),
+    [
+        (torch.cuda.OutOfMemoryError(), "ran out of memory"),
+        (RuntimeError("MPS backend out of memory"), "ran out of memory"),
+        (NotImplementedError("The operator is not currently implemented for the MPS device."), "lacks an operation"),
+    ],
+)
+def test_when_the_gpu_gives_up_the_cpu_takes_over_and_says_so(films, monkeypatch, error, reason):
     recognize = pipeline.recognize
 
     def only_on_request_for_the_cpu(fixed, moving, options, device):
@@ -44,4 +51,4 @@ def test_out_of_gpu_memory_the_cpu_takes_over_and_says_so(films, monkeypatch, er
     monkeypatch.setattr(pipeline, "recognize", only_on_request_for_the_cpu)
     report = cascadewarp.register(*films, quality="fast").report
     assert (report["device"], report["verdict"]) == ("cpu", "ok")
-    assert "ran out of memory" in report["warnings"][0]
+    assert reason in report["warnings"][0]

@@ -8,12 +8,13 @@ import pytest
 import SimpleITK as sitk
 import torch
 from measures import array, inner_points, known_warp, like, moved
+from second_device import DEVICE, SecondDevice
 
 import cascadewarp
 from cascadewarp.geometry.fields import inside, sample
 from cascadewarp.tasks import TASKS
 from cascadewarp.training.cases import load_cases
-from cascadewarp.training.config import Augmentation, Pose, TrainingConfig, read_config
+from cascadewarp.training.config import Augmentation, Loss, Pose, TrainingConfig, read_config
 from cascadewarp.training.dataset import load_datasets
 from cascadewarp.training.pairs import PairSource
 from cascadewarp.training.run import train
@@ -141,6 +142,28 @@ def test_landmarks_follow_the_anatomy_through_alignment_and_augmentation(chest_t
     seen = inside(fixed_points) * inside(moving_points) > 0
     values = [sample(pair.fixed.image, fixed_points)[seen], sample(pair.moving.image, moving_points)[seen]]
     assert torch.corrcoef(torch.stack(values))[0, 1] > 0.97
+
+
+@pytest.mark.parametrize(("task", "network"), [("chest-xray", "cabn"), ("lung-ct", "pcnet"), ("general", "segmenter")])
+def test_every_tensor_of_training_follows_the_device(task, network, request, tmp_path, monkeypatch):
+    table = request.getfixturevalue("film_table" if network == "cabn" else "chest_table")
+    settings = TrainingConfig(
+        task,
+        network,
+        steps=1,
+        batch_size=2,
+        patch=[] if network == "cabn" else [32, 32, 32],
+        from_scratch=network == "segmenter",
+        architecture={"widths": [8, 16]} if network == "segmenter" else {},
+        synthetic_share=0.5,
+        augmentation=Augmentation(opacity_share=1, cut_share=1, random_contrast_share=1),
+        loss=Loss(landmarks=1),
+    )
+    monkeypatch.setattr("cascadewarp.training.run.choose_device", lambda name, dimension: DEVICE)
+    with SecondDevice():
+        train(table, settings, tmp_path / "run", table, "auto", ignore)
+    [line] = log(tmp_path / "run")
+    assert any(name.startswith("validation") for name in line)
 
 
 def test_a_label_above_255_becomes_no_other_organ(chest_table):
