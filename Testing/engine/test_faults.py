@@ -64,6 +64,12 @@ sys.addaudithook(watch)"""
     assert (set(events), verdict[:3]) == ({"import 10000"}, "ok:")
 
 
+def test_a_folder_name_beyond_the_code_page_does_not_fail_the_command(film_files, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
+    finished = command("", "register", *film_files, "--quality", "fast", "-o", tmp_path / "結果")
+    assert (finished.returncode, finished.stdout[:3]) == (0, "ok:")
+
+
 def test_a_headers_data_file_overwrites_no_stranger(tmp_path):
     (tmp_path / "scan.raw").write_text("mine")
     with pytest.raises(InputError, match=r"scan\.raw exists"), new_file(tmp_path / "scan.mhd") as path:

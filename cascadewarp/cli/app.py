@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import signal
 import sys
 from collections import Counter
@@ -204,6 +205,8 @@ def _conclude(result: "cascadewarp.Result", output: Path) -> None:
 
 def main() -> None:
     cascadewarp.tune_runtime()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # redirected on Windows, its code page may lack the letters of a path
+        sys.stdout.reconfigure(errors="backslashreplace")
     for name in ("SIGTERM", "SIGHUP", "SIGBREAK"):  # like Ctrl-C, so that unfinished files are removed
         if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL:  # not under nohup
             signal.signal(number, signal.default_int_handler)
