@@ -18,7 +18,7 @@ from cascadewarp.geometry.raster import Raster
 from cascadewarp.images.intensity import background_value
 from cascadewarp.images.segments import Labels, read_segments
 from cascadewarp.quality.metrics import measure
-from cascadewarp.quality.pictures import overview, pictures
+from cascadewarp.quality.pictures import Panels, Subject, draw, overview
 from cascadewarp.quality.report import report_html
 from cascadewarp.quality.subtraction import subtract
 from cascadewarp.quality.volumes import lung_segments, volume_change
@@ -135,6 +135,10 @@ class Result:
         names = self.report.get("inputs", {}) | {role: path.name for role, path in paths.items()}
         return replace(self, report=self.report | {"inputs": names}, input_paths=(*self.input_paths, *paths.values()))
 
+    def pictures(self) -> dict[str, Panels]:
+        """The report's panels, by plane and name."""
+        return draw(Subject(self.fixed, self.moving, self.deformation, self.subtraction, self.opposite_polarity))
+
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write every file or none. An earlier result in `folder` is replaced; any other file is left alone."""
         with replacing_results(Path(folder), self.input_paths) as staging:
@@ -142,7 +146,7 @@ class Result:
             for name in ("warped", "subtraction", "jacobian"):
                 if (image := getattr(self, name)) is not None:
                     sitk.WriteImage(image, str(staging / f"{name}.nrrd"))
-            planes = pictures(self)
+            planes = self.pictures()
             overview(next(iter(planes.values()))).save(staging / "overview.png", compress_level=1)
             (staging / "report.html").write_text(report_html(self.record, planes), encoding="utf-8")
             if rows := self.record.get("volume_change"):

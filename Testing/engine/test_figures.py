@@ -16,7 +16,6 @@ from test_command_line import assert_refused, contents, run
 import cascadewarp
 from cascadewarp.files.landmarks import read_landmarks
 from cascadewarp.quality.metrics import mutual_information_bits
-from cascadewarp.quality.pictures import pictures
 from cascadewarp.quality.scores import dice_and_hd95
 from cascadewarp.transform.export import field_raster, to_transform
 
@@ -215,7 +214,7 @@ def test_the_report_is_self_contained_and_text_stays_text(tmp_path):
 def test_another_exposure_does_not_tint_the_overlay():
     film = known_result(2)
     darker = like(((array(film.moving) / 2000) ** 4).astype(np.float32), film.moving)
-    overlay = np.asarray(pictures(replace(film, moving=darker))["film"]["after"], float)[150:250, 150:250]
+    overlay = np.asarray(replace(film, moving=darker).pictures()["film"]["after"], float)[150:250, 150:250]
     assert np.abs(overlay[..., 0] - overlay[..., 1]).mean() < 8
 
 

@@ -10,11 +10,11 @@ from torch import distributed
 
 from cascadewarp.cohorts.fingerprints import pair_fingerprint, recipe_fingerprint
 from cascadewarp.cohorts.pair import Pair, register_pair
-from cascadewarp.cohorts.processes import gathered, process_count, process_group, process_rank
 from cascadewarp.cohorts.summary import Line, check_summary, summarize, write_summary
 from cascadewarp.errors import InputError
 from cascadewarp.files.folders import check_folder, check_result_folder, complete_report, discard_outdated, set_aside
 from cascadewarp.files.tables import FILE_COLUMNS, check_columns, read_file_table
+from cascadewarp.hardware.processes import gathered, process_count, process_group, process_rank
 from cascadewarp.options import Options
 from cascadewarp.stages import Progress
 

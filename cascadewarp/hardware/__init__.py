@@ -1,1 +1,1 @@
-"""Which processor does the work, and how its runtime is set up."""
+"""Which processor does the work, how its runtime is set up, and which processes share it."""

@@ -1,6 +1,6 @@
 """Pictures of a result, for the report and the demo."""
 
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
 import numpy as np
 import SimpleITK as sitk
@@ -8,9 +8,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from cascadewarp.images.conversion import cube_to_lps_mm, to_image
 from cascadewarp.images.intensity import background_value, sample_values
-
-if TYPE_CHECKING:
-    from cascadewarp.result import Result
+from cascadewarp.transform.deformation import Deformation
 
 JACOBIAN_RANGE = 2  # the colors run from 1/2 to 2
 _SIDE_PIXELS = 400
@@ -35,14 +33,23 @@ _OVERVIEW_CAPTIONS = {
 Panels = dict[str, Image.Image]
 
 
-def pictures(result: "Result") -> dict[str, Panels]:
+@dataclass(frozen=True)
+class Subject:
+    fixed: sitk.Image
+    moving: sitk.Image
+    deformation: Deformation
+    subtraction: sitk.Image | None  # None across contrasts
+    opposite_polarity: bool
+
+
+def draw(subject: Subject) -> dict[str, Panels]:
     """The panels of a film, or of each of three planes through a volume."""
-    if result.fixed.GetDimension() == 2:
-        return {"film": _panels(result, np.eye(2), np.zeros(2))}
+    if subject.fixed.GetDimension() == 2:
+        return {"film": _panels(subject, np.eye(2), np.zeros(2))}
     # The midline shows little but spine and mediastinum, so the sagittal plane lies to the patient's right.
-    right_mm = np.abs(cube_to_lps_mm(result.fixed)[0, :3]).sum() * np.array([-0.35, 0, 0])
+    right_mm = np.abs(cube_to_lps_mm(subject.fixed)[0, :3]).sum() * np.array([-0.35, 0, 0])
     return {
-        name: _panels(result, np.transpose(axes), right_mm * (name == "sagittal")) for name, axes in _PLANES.items()
+        name: _panels(subject, np.transpose(axes), right_mm * (name == "sagittal")) for name, axes in _PLANES.items()
     }
 
 
@@ -64,34 +71,34 @@ def overview(panels: Panels) -> Image.Image:
     return sheet
 
 
-def _panels(result: "Result", direction: np.ndarray, shift_mm: np.ndarray) -> Panels:
-    grid = _plane(result.fixed, direction, shift_mm)
-    window, moving_window = _window(result.fixed), _window(result.moving)
-    if result.opposite_polarity:
+def _panels(subject: Subject, direction: np.ndarray, shift_mm: np.ndarray) -> Panels:
+    grid = _plane(subject.fixed, direction, shift_mm)
+    window, moving_window = _window(subject.fixed), _window(subject.moving)
+    if subject.opposite_polarity:
         moving_window = moving_window[::-1]
-    small = _shrunk(result.moving)
-    fixed_view, warped_view = _view(result.fixed, grid), _view(small, grid, result.transform)
+    small = _shrunk(subject.moving)
+    fixed_view, warped_view = _view(subject.fixed, grid), _view(small, grid, subject.deformation.transform)
     shown = ~np.isnan(fixed_view)
     fixed = _gray(fixed_view, window)
     before, warped = (shown * _gray(view, moving_window) for view in (_view(small, grid), warped_view))
     overlap = shown & ~np.isnan(warped_view)
-    if result.report["same_contrast"] and overlap.any():  # or another exposure would tint the whole overlay
+    if subject.subtraction is not None and overlap.any():  # or another exposure would tint the whole overlay
         own, wanted = (np.r_[0, np.percentile(panel[overlap], _TONE_PERCENTILES), 255] for panel in (warped, fixed))
         before, warped = (np.where(panel > 0, np.interp(panel, own, wanted), 0) for panel in (before, warped))
     rows, columns = np.indices(fixed.shape) // (_SIDE_PIXELS // 8)
-    colors = jacobian_rgb(_view(to_image(result.deformation.jacobian), grid))
+    colors = jacobian_rgb(_view(to_image(subject.deformation.jacobian), grid))
     panels = {
         "fixed": fixed,
-        "moving": _gray(_view(small, _plane(result.moving, direction, shift_mm)), moving_window),
+        "moving": _gray(_view(small, _plane(subject.moving, direction, shift_mm)), moving_window),
         "warped": warped,
         "before": np.stack([before, fixed, before], -1),
         "after": np.stack([warped, fixed, warped], -1),
         "checkerboard": np.where((rows + columns) % 2, fixed, warped),
         "jacobian": (0.45 * fixed[..., None] + 0.55 * colors) * shown[..., None],
     }
-    if result.subtraction is not None:
+    if subject.subtraction is not None:
         reach = 0.3 * (window[1] - window[0])
-        panels["subtraction"] = _gray(_view(result.subtraction, grid), (-reach, reach))
+        panels["subtraction"] = _gray(_view(subject.subtraction, grid), (-reach, reach))
     return {name: Image.fromarray(panel.astype(np.uint8)) for name, panel in panels.items()}
 
 

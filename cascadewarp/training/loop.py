@@ -12,9 +12,9 @@ from typing import Protocol
 import torch
 from torch import Tensor, distributed, nn
 
-from cascadewarp.cohorts.processes import process_count, process_rank
 from cascadewarp.errors import InputError
 from cascadewarp.files.folders import new_file
+from cascadewarp.hardware.processes import process_count, process_rank
 from cascadewarp.networks.weights import Weights, save_weights
 from cascadewarp.training.config import TrainingConfig
 from cascadewarp.training.optimizer import make_optimizers

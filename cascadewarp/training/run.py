@@ -5,10 +5,10 @@ from pathlib import Path
 
 import torch
 
-from cascadewarp.cohorts.processes import process_group
 from cascadewarp.errors import InputError
 from cascadewarp.files.folders import check_folder
 from cascadewarp.hardware.devices import choose_device
+from cascadewarp.hardware.processes import process_group
 from cascadewarp.networks.weights import Weights, build_network, load_weights, shipped_weights
 from cascadewarp.tasks import TASKS, Task
 from cascadewarp.training.config import TrainingConfig

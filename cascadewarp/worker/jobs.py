@@ -15,7 +15,6 @@ from cascadewarp.hardware.devices import choose_device, describe_device
 from cascadewarp.images.reading import read_image
 from cascadewarp.images.segments import Segment
 from cascadewarp.pipeline import register
-from cascadewarp.quality.pictures import pictures
 from cascadewarp.quality.report import report_html
 from cascadewarp.quality.volumes import lung_segments, volume_change
 from cascadewarp.result import Result
@@ -101,7 +100,7 @@ def _quality(result: Result, request: Message) -> Message:
     if "reverse.affine" in request.arrays:
         scoring["reverse"] = _result(request, result.moving, result.fixed, "reverse.")
     scored = result.scored(**scoring)
-    page = report_html(scored.record, pictures(scored)) if request.values["page"] else None
+    page = report_html(scored.record, scored.pictures()) if request.values["page"] else None
     return Message("result", {"record": scored.record, "page": page})
 
 
