@@ -23,7 +23,7 @@ from cascadewarp.quality.report import report_html
 from cascadewarp.quality.subtraction import subtract
 from cascadewarp.quality.volumes import lung_segments, volume_change
 from cascadewarp.transform.deformation import Deformation
-from cascadewarp.transform.export import from_transform
+from cascadewarp.transform.export import field_raster, split_transform
 from cascadewarp.transform.resampling import image_like, slabs, upsampled, warped_values
 
 Landmarks = str | os.PathLike[str] | np.ndarray
@@ -168,7 +168,8 @@ def load(folder: str | os.PathLike[str]) -> Deformation:
         raise InputError(f"{folder} holds no complete result; name the output folder of `cascadewarp register`.")
     if report["verdict"] == "failed":
         raise InputError(f"The registration in {folder} failed; register the images again before you use it.")
-    affine_mm, displacements = from_transform(sitk.ReadTransform(str(folder / "transform.h5")).Downcast())
+    affine_mm, vectors_mm = split_transform(sitk.ReadTransform(str(folder / "transform.h5")).Downcast())
+    displacements = None if vectors_mm is None else field_raster(vectors_mm)
     fixed, moving = (_blank_image(**report[f"{side}_grid"]) for side in ("fixed", "moving"))
     return _deformation(affine_mm, displacements, fixed, moving, report)
 

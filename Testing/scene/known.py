@@ -4,7 +4,7 @@ import numpy as np
 import SimpleITK as sitk
 from scenes import AS_PNG, addVolume, matrix, waves
 
-from cascadewarp.worker.messages import take_image, transform_arrays
+from cascadewarp.worker.conversion import take_image, transform_arrays
 from CascadeWarpLib.scene import frames, images, placement, transforms
 from CascadeWarpLib.scene.results import addResult
 

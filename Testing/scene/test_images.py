@@ -8,7 +8,7 @@ import vtk
 from scenes import AS_PNG, addVolume, bend, matrix, mismatch, putUnder, voxels, waves
 
 from cascadewarp import InputError
-from cascadewarp.worker.messages import take_image
+from cascadewarp.worker.conversion import take_image
 from CascadeWarpLib.jobs.registration import checkInputs
 from CascadeWarpLib.scene import frames, images, labels
 

@@ -58,6 +58,13 @@ def without_spots(values: Tensor, radius_voxels: int) -> Tensor:
     return values.contiguous()
 
 
+def interpolation_matrix(indices: Tensor, size: int) -> Tensor:
+    """Each row interpolates `size` samples linearly at one of the fractional `indices`, or extrapolates them."""
+    left = indices.floor().clamp(0, size - 2)[:, None]
+    columns, fraction = torch.arange(size), indices[:, None] - left
+    return (columns == left) * (1 - fraction) + (columns == left + 1) * fraction
+
+
 def _centers(size: int) -> Tensor:
     return (torch.arange(size, dtype=torch.float64) + 0.5) / size
 
@@ -72,10 +79,7 @@ def _gaussian(size: int, sigma_voxels: float, device: torch.device) -> AxisFilte
 @lru_cache(maxsize=256)
 def _linear(old_size: int, new_size: int, extrapolate: bool, device: torch.device) -> AxisFilter:
     if extrapolate and old_size > 1:
-        position = _centers(new_size) * old_size - 0.5
-        left = position.floor().clamp(0, old_size - 2)[:, None]
-        index, fraction = torch.arange(old_size), position[:, None] - left
-        weights = (index == left) * (1 - fraction) + (index == left + 1) * fraction
+        weights = interpolation_matrix(_centers(new_size) * old_size - 0.5, old_size)
     else:
         distance = (_centers(new_size)[:, None] - _centers(old_size)).abs() * min(old_size, new_size)
         weights = (1 - distance).clamp(min=0)

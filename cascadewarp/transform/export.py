@@ -47,16 +47,16 @@ def to_transform(affine_mm: np.ndarray, field: Raster | None) -> sitk.Transform:
     return sitk.CompositeTransform([affine, sitk.DisplacementFieldTransform(to_image(vectors_mm))])
 
 
-def from_transform(transform: sitk.Transform) -> tuple[np.ndarray, Raster | None]:
-    """The reverse of `to_transform`."""
-    field, n = None, transform.GetDimension()
+def split_transform(transform: sitk.Transform) -> tuple[np.ndarray, sitk.Image | None]:
+    """The homogeneous matrix and the displacement vectors, in LPS millimeters, of what `to_transform` made."""
+    vectors_mm, n = None, transform.GetDimension()
     if isinstance(transform, sitk.CompositeTransform):
-        field = field_raster(sitk.DisplacementFieldTransform(transform.GetNthTransform(1)).GetDisplacementField())
+        vectors_mm = sitk.DisplacementFieldTransform(transform.GetNthTransform(1)).GetDisplacementField()
         transform = transform.GetNthTransform(0)
     affine_mm = np.eye(n + 1)
     affine_mm[:-1, :-1] = np.reshape(sitk.AffineTransform(transform).GetMatrix(), (n, n))
     affine_mm[:-1, -1] = transform.TransformPoint([0.0] * n)
-    return affine_mm, field
+    return affine_mm, vectors_mm
 
 
 def field_raster(vectors_mm: sitk.Image) -> Raster:

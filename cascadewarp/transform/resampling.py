@@ -10,6 +10,7 @@ from torch import Tensor
 from cascadewarp.geometry.arrays import to_array, to_tensor
 from cascadewarp.geometry.banded import AxisFilter, filter_axes
 from cascadewarp.geometry.fields import apply_affine, identity_points, inside, sample
+from cascadewarp.geometry.filters import interpolation_matrix
 from cascadewarp.geometry.raster import Raster
 from cascadewarp.images.conversion import cube_to_lps_mm
 from cascadewarp.transform.deformation import Deformation
@@ -40,7 +41,7 @@ def warped_values(moving: sitk.Image, deformation: Deformation) -> np.ndarray:
     """`moving` at the voxels of the fixed grid, in floating point; NaN where it does not reach."""
     grid, field = deformation.fixed_grid, deformation.field
     n, to_cube = grid.GetDimension(), np.linalg.solve(cube_to_lps_mm(moving), deformation.affine_mm)
-    if field is None:
+    if field is None:  # two cells a side, whose centers are the corners of the grid
         field = Raster(torch.zeros(1, n, *[2] * n), cube_to_lps_mm(grid) @ np.diag([2.0] * n + [1]))
     places = identity_points(field.shape, field.values.device) + field.values
     places = apply_affine(to_tensor(to_cube @ field.cube_to_lps_mm)[None], places)
@@ -64,26 +65,25 @@ def _nearby(source: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _on_grid(raster: Raster, grid: sitk.Image) -> Iterator[tuple[slice, Tensor]]:
+    """Each slab of `grid`, and `raster` interpolated at its voxels."""
     shape = grid.GetSize()[::-1]
     raster = Raster(raster.values, np.linalg.solve(cube_to_lps_mm(grid), raster.cube_to_lps_mm)).upright()
-    to_raster = np.linalg.inv(raster.cube_to_lps_mm)
-    scales, shifts = np.diag(to_raster)[-2::-1], to_raster[-2::-1, -1]
+    grid_to_raster = np.linalg.inv(raster.cube_to_lps_mm)
+    scales, shifts = np.diag(grid_to_raster)[:-1], grid_to_raster[:-1, -1]
     centers = [(2 * np.arange(size) + 1) / size - 1 for size in shape]
-    if not np.allclose(to_raster[:-1, :-1], np.diag(scales[::-1]), atol=1e-6):
+    if not np.allclose(grid_to_raster[:-1, :-1], np.diag(scales), atol=1e-6):
         for rows in slabs(shape):
             points = to_tensor(np.meshgrid(centers[0][rows], *centers[1:], indexing="ij")[::-1])[None]
-            yield rows, sample(raster.values, apply_affine(to_tensor(to_raster)[None], points))
+            yield rows, sample(raster.values, apply_affine(to_tensor(grid_to_raster)[None], points))
         return
     # With parallel axes, interpolation is one small matrix for each.
-    first, *others = map(_interpolation, (c * a + b for c, a, b in zip(centers, scales, shifts)), raster.shape)
-    device = raster.values.device
-    in_plane = [AxisFilter(matrix, device) for matrix in others]
+    matrices = []
+    for positions, scale, shift, size in zip(centers, scales[::-1], shifts[::-1], raster.shape):
+        indices = (scale * positions + shift + 1) * size / 2 - 0.5
+        matrices.append(interpolation_matrix(to_tensor(indices.clip(0, size - 1), np.float64), size))
+    across_slabs, device = matrices[0], raster.values.device
+    within_slabs = [AxisFilter(matrix, device) for matrix in matrices[1:]]
     for rows in slabs(shape):
-        used = first[rows].any(0).nonzero()[:, 0]
+        used = across_slabs[rows].any(0).nonzero()[:, 0]
         near = raster.values.index_select(2, used)
-        yield rows, filter_axes(near, [AxisFilter(first[rows][:, used], device), *in_plane])
-
-
-def _interpolation(cube_positions: np.ndarray, size: int) -> Tensor:
-    index = ((cube_positions + 1) * size / 2 - 0.5).clip(0, size - 1)
-    return to_tensor((1 - np.abs(index[:, None] - np.arange(size))).clip(min=0))
+        yield rows, filter_axes(near, [AxisFilter(across_slabs[rows][:, used], device), *within_slabs])

@@ -19,7 +19,8 @@ from cascadewarp.quality.report import report_html
 from cascadewarp.quality.volumes import lung_segments, volume_change
 from cascadewarp.result import Result
 from cascadewarp.transform.export import field_raster, to_transform
-from cascadewarp.worker.messages import Message, take_image, transform_arrays
+from cascadewarp.worker.conversion import take_image, transform_arrays
+from cascadewarp.worker.messages import Message
 
 Send = Callable[[Message], None]
 
@@ -66,7 +67,8 @@ def _register(request: Message, send: Send) -> None:
 
 def _result(request: Message, fixed: sitk.Image, moving: sitk.Image, prefix: str = "") -> Result:
     arrays, name = request.arrays, f"{prefix}field"
-    affine_mm, field = arrays[f"{prefix}affine"], field_raster(take_image(arrays, name)) if name in arrays else None
+    affine_mm = arrays[f"{prefix}affine"]
+    field = field_raster(take_image(arrays, name)) if name in arrays else None
     return Result(fixed, moving, to_transform(affine_mm, field), request.values["report"], affine_mm, field)
 
 
