@@ -62,9 +62,8 @@ class ScanPair:
             return None
         sizes = np.add(self.fixed.organ_sizes, self.moving.organ_sizes) / 2
         gains = to_tensor(np.clip(sizes / _SMALL_ORGAN_ML, 0.05, 1) ** -0.35).to(fixed.values.device)
-        return fixed.with_values(encode_organs(fixed.values, gains)), moving.with_values(
-            encode_organs(moving.values, gains)
-        )
+        fixed, moving = (organs.with_values(encode_organs(organs.values, gains)) for organs in (fixed, moving))
+        return fixed, moving
 
     def overlaid(self, mapping: Mapping, spacing_mm: float) -> tuple[Raster, Tensor, Tensor]:
         """The fixed intensities at `spacing_mm`, the moving ones warped onto them, and 1 where the two overlap."""

@@ -27,7 +27,7 @@ def find_mapping(
     pair: ScanPair, task: Task, weights: Weights, options: Options, progress: Progress
 ) -> tuple[ScanPair, str, Mapping]:
     """The pair with its contrast settled, the start that won ("network" or "alignment"), and the mapping."""
-    network, fast, starts = weights.registration_network, options.quality == "fast", Starts()
+    network, fast = weights.registration_network, options.quality == "fast"
     if task.least_organ_size and not pair.organ_features:
         network = None
         if task.dimension == 3:  # a task's supple schedule counts on organ outlines to keep it straight
@@ -39,9 +39,11 @@ def find_mapping(
 
         return refine(pair, task, starts, levels, options.smoothness, on_step)
 
-    if not (fast and network and network.aligns):
+    starts: Starts = {}
+    network_aligns = bool(network and network.aligns)
+    if not (fast and network_aligns):
         progress(0.15, "Aligning")
-        only_second_start = bool(network and network.aligns and not options.affine_only)
+        only_second_start = network_aligns and not options.affine_only
         starts["alignment"] = Mapping(align(pair, task, roughly=only_second_start))
     if pair.same_contrast is None:
         pair = replace(pair, same_contrast=share_contrast(pair, starts["alignment"]))
@@ -49,11 +51,11 @@ def find_mapping(
         name, stiff = refined(starts, task.follow_up[:1], 0.2, 0.25)
         if show_one_patient(pair, stiff):
             return pair, *refined({name: stiff}, task.follow_up[1:], 0.25, 0.9)
-    if network and (network.aligns or not options.affine_only):
+    if network and (network_aligns or not options.affine_only):
         progress(0.25, "Running the network")
         starts["network"] = _network_start(network, pair, task, starts, options)
     if fast:
-        return pair, *starts.popitem()
+        return pair, *starts.popitem()  # the network's, if it ran
     if options.affine_only:
         matcher = Matcher(pair, task, task.alignment_spacings_mm[-1], task.alignment_anatomy_strength)
         return pair, *matcher.choose({name: Mapping(polish(matcher, start.affine)) for name, start in starts.items()})

@@ -25,6 +25,8 @@ from CascadeWarpLib.scene.images import dimensionOf
 from CascadeWarpLib.scene.nodes import isOutput
 from CascadeWarpLib.scene.results import Result
 
+_SETTLE_MILLISECONDS = 200
+
 
 class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
     logicClass: type[RegistrationLogic]
@@ -120,7 +122,7 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         layouts.leaveOwnLayout()
 
     def _onSceneChanged(self, *_event: object) -> None:
-        self._settleTimer.start(200)
+        self._settleTimer.start(_SETTLE_MILLISECONDS)
 
     def _onLayersChanged(self, *_event: object) -> None:
         self._update()
@@ -200,14 +202,16 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self._say(summary.describeError(error, _("Not registered.")))
 
     def _onExample(self) -> None:
-        p, pair = self.parameters, samples.loadExample(self.logic.dimension)
-        with slicer.util.NodeModify(p):
-            p.fixed, p.moving, p.fixedMask, p.movingMask = *pair, None, None
+        fixed, moving = samples.loadExample(self.logic.dimension)
+        with slicer.util.NodeModify(self.parameters):
+            self.parameters.fixed, self.parameters.moving = fixed, moving
+            self.parameters.fixedMask = self.parameters.movingMask = None
 
     def _onSwap(self) -> None:
-        p = self.parameters
-        with slicer.util.NodeModify(p):
-            p.fixed, p.moving, p.fixedMask, p.movingMask = p.moving, p.fixed, p.movingMask, p.fixedMask
+        parameters = self.parameters
+        with slicer.util.NodeModify(parameters):
+            parameters.fixed, parameters.moving = parameters.moving, parameters.fixed
+            parameters.fixedMask, parameters.movingMask = parameters.movingMask, parameters.fixedMask
 
     def _onOtherModule(self) -> None:
         name = MODULE_FOR_DIMENSION[dimensionOf(self.parameters.fixed)]

@@ -87,6 +87,8 @@ class Analysis:
         return path
 
     def _carry(self, node: Node, source: PlacedImage, target: PlacedImage) -> Steps[Node]:
+        isModel = node.IsA("vtkMRMLModelNode") and source.grid.dimension == 3
+        isPoints = node.IsA("vtkMRMLMarkupsNode") and node.GetMarkupType() not in ("ROI", "Plane")
         if node.IsA("vtkMRMLSegmentationNode"):
             layers, segments = _readLayers(node, source, visibleOnly=False)
             layers = yield from self._carryLayers(layers, source.grid, target, areLabels=True)
@@ -94,9 +96,7 @@ class Analysis:
             copy.SetNodeReferenceID(copy.GetReferenceImageGeometryReferenceRole(), target.volume.GetID())
         elif node.IsA("vtkMRMLScalarVolumeNode") and images.dimensionOf(node):
             copy = yield from self._carryVolume(node, source, target)
-        elif (node.IsA("vtkMRMLModelNode") and source.grid.dimension == 3) or (
-            node.IsA("vtkMRMLMarkupsNode") and node.GetMarkupType() not in ("ROI", "Plane")
-        ):
+        elif isModel or isPoints:
             points, copy = source.pointsToEngine(node), copyOf(node)
             answer = yield self._request("carry", {"to": target.side}, {"points": points})
             writePoints(copy, target.pointsFromEngine(answer.arrays["points"]))

@@ -64,11 +64,9 @@ class PlacedImage:
 
     @property
     def voxels(self) -> np.ndarray:
-        return (
-            images.readVoxels(self.volume, self.grid)
-            if self.toWorld is None
-            else slicer.util.arrayFromVolume(self.volume)
-        )
+        if self.toWorld is None:
+            return images.readVoxels(self.volume, self.grid)
+        return slicer.util.arrayFromVolume(self.volume)
 
     def checkVoxels(self) -> None:
         if not math.isclose(_checksum(self.volume), _stored(self.result)[self.side]["checksum"]):

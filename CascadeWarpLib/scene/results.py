@@ -130,8 +130,8 @@ def _nameAndFile(result: Result, output: str, node: slicer.vtkMRMLNode) -> None:
 
 
 def resultsOfPair(fixed: slicer.vtkMRMLVolumeNode, moving: slicer.vtkMRMLVolumeNode) -> list[Result]:
-    transforms = nodesOfClass("vtkMRMLTransformNode", fixed.GetScene())
-    results = [Result(node) for node in transforms if node.GetAttribute(_REPORT_ATTRIBUTE)]
+    candidates = nodesOfClass("vtkMRMLTransformNode", fixed.GetScene())
+    results = [Result(node) for node in candidates if node.GetAttribute(_REPORT_ATTRIBUTE)]
     return [result for result in results if result.fixed is fixed and result.moving is moving]
 
 

@@ -24,8 +24,8 @@ def updateCheckerboard(result: Result) -> None:
     tileVoxels = grid.extentMm.max() / _TILES_ACROSS / (grid.extentMm / grid.sizeIjk)
     i, j, k = ((np.arange(size) // tile % 2).astype(bool) for size, tile in zip(grid.sizeIjk, tileVoxels))
     inPlane, board = j[:, None] ^ i, np.empty(grid.sizeIjk[::-1], np.uint8)
-    for index, slices in enumerate(zip(fixedVoxels, slicer.util.arrayFromVolume(warped))):
-        board[index] = np.where(inPlane ^ k[index], *map(_asShown, slices, (fixed.volume, warped)))
+    for index, (fixedSlice, warpedSlice) in enumerate(zip(fixedVoxels, slicer.util.arrayFromVolume(warped))):
+        board[index] = np.where(inPlane ^ k[index], _asShown(fixedSlice, fixed.volume), _asShown(warpedSlice, warped))
     colors.addDisplay(results.attach(result, "checkerboard", images.newVolume(board, grid)), 0, 255)
 
 
@@ -39,14 +39,11 @@ def showGrid(result: Result) -> None:
     if field is None:
         return
     spacingMm = placement.PlacedImage.of(result, "fixed").grid.extentMm.max() / _GRID_LINES_ACROSS
-    bend, node, display = (
-        slicer.vtkOrientedGridTransform(),
-        slicer.vtkMRMLTransformNode(),
-        slicer.vtkMRMLTransformDisplayNode(),
-    )
+    bend = slicer.vtkOrientedGridTransform()
     bend.DeepCopy(field)
     if bend.GetInverseFlag():  # the user has inverted the result
         bend.Inverse()
+    node, display = slicer.vtkMRMLTransformNode(), slicer.vtkMRMLTransformDisplayNode()
     node.SetAndObserveTransformFromParent(bend)
     node.SetName(_("Deformation grid"))
     node.SetAttribute(_GRID_ATTRIBUTE, result.transform.GetID())

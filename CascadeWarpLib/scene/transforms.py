@@ -78,9 +78,11 @@ def fieldToEngine(field: slicer.vtkOrientedGridTransform, fixed: Grid) -> dict[s
     displacements, frame = field.GetDisplacementGrid(), engineToWorld(fixed)
     ijkToWorld = slicer.util.arrayFromVTKMatrix(field.GetGridDirectionMatrix()) * [*displacements.GetSpacing(), 1]
     ijkToWorld[:3, 3] = displacements.GetOrigin()
-    vectors, indexToEngine = arrayFromImageData(displacements) @ frame[:3, :3], np.linalg.solve(frame, ijkToWorld)
+    vectors = arrayFromImageData(displacements) @ frame[:3, :3]
+    indexToEngine = np.linalg.solve(frame, ijkToWorld)
     if fixed.dimension == 2:
-        vectors, indexToEngine = vectors[0, ..., :2], np.delete(np.delete(indexToEngine, 2, axis=0), 2, axis=1)
+        vectors = vectors[0, ..., :2]
+        indexToEngine = np.delete(np.delete(indexToEngine, 2, axis=0), 2, axis=1)
     return {"field": vectors, "field.grid": indexToEngine}
 
 

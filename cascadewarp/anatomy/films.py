@@ -46,6 +46,7 @@ def _lung_brightness(film: Scan) -> float:
     """Above 0 if the lungs are brighter than the mediastinum between them and the abdomen below."""
     assert film.anatomy is not None
     lungs, image = film.anatomy.values, film.intensity.resized(film.anatomy.shape).values
-    left, right, above = lungs.cummax(3).values, lungs.flip(3).cummax(3).values.flip(3), lungs.cummax(2).values
-    dense = (left * right).maximum(above * (blur(lungs, 5) > 0.1)) * (1 - lungs)
+    between = lungs.cummax(3).values * lungs.flip(3).cummax(3).values.flip(3)
+    just_below = lungs.cummax(2).values * (blur(lungs, 5) > 0.1)
+    dense = between.maximum(just_below) * (1 - lungs)
     return float(weighted_mean(image, lungs) - weighted_mean(image, dense))

@@ -18,6 +18,7 @@ _SOFT_TISSUE_HU = 30
 _SPACING_MM = 4
 _MARGIN_MM = 16
 _SMALLEST_LUNG_ML = 150
+_MOST_LUNG_RATIO = 6  # of the larger lung to the smaller one
 
 
 def find_lungs(volume: Raster, air_below: float) -> Raster | None:
@@ -28,9 +29,11 @@ def find_lungs(volume: Raster, air_below: float) -> Raster | None:
     in_slice = np.zeros((3, 3, 3), bool)
     in_slice[1] = ndimage.generate_binary_structure(2, 1)
     pockets, _ = ndimage.label(air, in_slice)
-    parts, _ = ndimage.label(air & ~np.isin(pockets, pockets[:, [0, 0, -1, -1], [0, -1, 0, -1]]))
+    room_air = np.isin(pockets, pockets[:, [0, 0, -1, -1], [0, -1, 0, -1]])
+    parts, _ = ndimage.label(air & ~room_air)
     volumes_ml = np.bincount(parts.ravel())[1:] * np.prod(coarse.extent_mm / coarse.shape) / 1000
-    kept = np.flatnonzero(volumes_ml >= max(_SMALLEST_LUNG_ML, volumes_ml.max(initial=0) / 6)) + 1
+    least_ml = max(_SMALLEST_LUNG_ML, volumes_ml.max(initial=0) / _MOST_LUNG_RATIO)
+    kept = np.flatnonzero(volumes_ml >= least_ml) + 1
     if not kept.size:
         return None
     lungs = to_tensor(np.isin(parts, kept))[None, None]

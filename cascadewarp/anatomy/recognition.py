@@ -62,9 +62,9 @@ def _candidates(dimension: int, ct_count: int, options: Options, device: torch.d
 def _examine(
     fixed: sitk.Image, moving: sitk.Image, task: Task, options: Options, device: torch.device, guessing: bool
 ) -> Recognized | None:
-    plain = {
-        side: prepare(image, task, f"{side} image").to(device) for side, image in [("fixed", fixed), ("moving", moving)]
-    }
+    """While `guessing`, None for a body too narrow or too wide for the task, which spares running its segmenter."""
+    images = {"fixed": fixed, "moving": moving}
+    plain = {side: prepare(image, task, f"{side} image").to(device) for side, image in images.items()}
     narrowest_mm, widest_mm = task.width_range_mm
     if guessing and not all(narrowest_mm < scan.intensity.extent_mm[-1] < widest_mm for scan in plain.values()):
         return None
@@ -79,9 +79,16 @@ def _examine(
     unfit = tuple(side for side, scan in scans.items() if not _shows_anatomy(scan, task))
     if unfit and task.dimension == 3:
         scans = plain
-    a, b = with_shared_organs(scans["fixed"], scans["moving"], task.least_organ_ratio)
-    same_contrast = True if task.name == "chest-xray" else None if not (a.is_ct or b.is_ct) else a.is_ct == b.is_ct
-    return Recognized(task, weights, ScanPair(a, b, same_contrast), unfit)
+    fixed_scan, moving_scan = with_shared_organs(scans["fixed"], scans["moving"], task.least_organ_ratio)
+    pair = ScanPair(fixed_scan, moving_scan, _same_contrast(fixed_scan, moving_scan, task))
+    return Recognized(task, weights, pair, unfit)
+
+
+def _same_contrast(fixed: Scan, moving: Scan, task: Task) -> bool | None:
+    """None where only the aligned images can tell, as for two MR scans."""
+    if task.name == "chest-xray":
+        return True
+    return fixed.is_ct == moving.is_ct if fixed.is_ct or moving.is_ct else None
 
 
 def _with_anatomy(scan: Scan, task: Task, weights: Weights, invert: bool | None) -> Scan:

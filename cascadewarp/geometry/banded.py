@@ -34,12 +34,16 @@ class AxisFilter:
 
     def _by_shifts(self, lines: Tensor) -> Tensor:
         """All lines as one long one; then the rows near the ends, which that mixed with their neighbors, anew."""
-        reach, stride, filtered = max(map(abs, self._taps)), lines.shape[2], torch.empty_like(lines)
-        source, count = lines.view(-1), lines.numel() - 2 * reach * stride
-        (first, weight), *others = ((source.narrow(0, (reach + k) * stride, count), w) for k, w in self._taps.items())
-        inner = torch.mul(first, weight, out=filtered.view(-1).narrow(0, reach * stride, count))
-        for shifted, weight in others:
-            inner.add_(shifted, alpha=weight)
+        reach, stride = max(map(abs, self._taps)), lines.shape[2]
+        filtered = torch.empty_like(lines)
+
+        def shifted(values: Tensor, offset: int) -> Tensor:
+            return values.view(-1).narrow(0, (reach + offset) * stride, lines.numel() - 2 * reach * stride)
+
+        (offset, weight), *other_taps = self._taps.items()
+        inner = torch.mul(shifted(lines, offset), weight, out=shifted(filtered, 0))
+        for offset, weight in other_taps:
+            inner.add_(shifted(lines, offset), alpha=weight)
         for rows, columns in ((slice(reach), slice(2 * reach)), (slice(-reach, None), slice(-2 * reach, None))):
             filtered[:, rows] = _multiply(self.matrix[rows, columns], lines[:, columns])
         return filtered
@@ -52,15 +56,17 @@ class AxisFilter:
         reach = max(map(abs, taps), default=0)
         if self.new_size != self.old_size or len(taps) > _MOST_TAPS or not 0 < reach < middle:
             return {}
-        others = self.matrix - sum(weight * torch.ones(self.new_size - abs(k)).diag(k) for k, weight in taps.items())
-        others[:reach, : 2 * reach] = others[-reach:, -2 * reach :] = 0
-        return taps if others.abs().max() < 1e-6 else {}
+        diagonals = (weight * torch.ones(self.new_size - abs(offset)).diag(offset) for offset, weight in taps.items())
+        rest = self.matrix - sum(diagonals)
+        rest[:reach, : 2 * reach] = rest[-reach:, -2 * reach :] = 0  # `_by_shifts` takes these from the matrix
+        return taps if rest.abs().max() < 1e-6 else {}
 
     @cached_property
     def _blocks(self) -> list[tuple[slice, slice, Tensor]]:
         """Runs of rows without their zero columns, which makes the cost linear in the number of voxels."""
-        blocks, band = [], int(self.matrix[self.new_size // 2].count_nonzero()) * self.new_size // self.old_size
-        height = _LEAST_BLOCK_ROWS * math.ceil((band + 1) / _LEAST_BLOCK_ROWS)
+        band_rows = int(self.matrix[self.new_size // 2].count_nonzero()) * self.new_size // self.old_size
+        height = _LEAST_BLOCK_ROWS * math.ceil((band_rows + 1) / _LEAST_BLOCK_ROWS)
+        blocks = []
         for start in range(0, self.new_size, height):
             rows = slice(start, start + height)
             used = self.matrix[rows].any(0).nonzero()

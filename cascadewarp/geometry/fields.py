@@ -84,8 +84,8 @@ def _sample_slices(volume: Tensor, points: Tensor) -> Tensor:
     below = index.floor().clamp_(max=depth - 2)
     grid = points.new_empty(2, len(x))
     grid[0] = x
-    row = torch.clamp(y, 1 / height - 1, 1 - 1 / height, out=grid[1])
-    row.add_(below, alpha=2).add_(2 - depth).div_(depth - 1)
+    row = torch.clamp(y, 1 / height - 1, 1 - 1 / height, out=grid[1])  # or it would blend with the next slice
+    row.add_(below, alpha=2).add_(2 - depth).div_(depth - 1)  # into the cube of a picture of `depth - 1` slices
     pieces = max(count for count in range(1, torch.get_num_threads() + 1) if len(x) % count == 0)
     grid = grid.view(2, pieces, 1, -1).movedim(0, -1)
     picture = volume.reshape(1, channels, depth * height, width).expand(pieces, -1, -1, -1)

@@ -36,22 +36,19 @@ def unfold(displacement: Tensor) -> Tensor:
     if not displacement.sum().isfinite():
         raise FloatingPointError("The deformation is not finite.")
     shape, device = displacement.shape[2:], displacement.device
-    strides = torch.tensor([math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
-    corners = (torch.tensor(list(product((0, 1), repeat=len(shape)))) @ strides).to(device)[:, None]
+    corners = _corner_offsets(shape).to(device)
     tight = _first_voxels(smallest_cell_determinant(displacement) < SMALLEST_VOLUME_RATIO)
     rounds = 0
     while len(tight):
         rounds += 1
         at_corners = displacement.new_zeros(shape.numel()).index_fill_(0, (tight + corners).flatten(), 1)
         earlier = displacement
-        displacement = relax(earlier, at_corners.view(1, 1, *shape), sigma_voxels=0.7 + rounds // 5 * 0.25)
+        sigma_voxels = 0.7 + 0.25 * (rounds // 5)  # wider and wider for a fold that does not yield
+        displacement = relax(earlier, at_corners.view(1, 1, *shape), sigma_voxels)
         if rounds > _LOCAL_ROUNDS:  # shrinking towards the identity must end the loop
             displacement = 0.9 * displacement
         # Only the cells that have changed are checked again.
-        changed = squared_norm(displacement - earlier)
-        for axis, size in enumerate(shape, 2):
-            changed = changed.narrow(axis, 0, size - 1) + changed.narrow(axis, 1, size - 1)
-        cells = torch.cat([tight, _first_voxels(changed > 0)]).unique()
+        cells = torch.cat([tight, _changed_cells(earlier, displacement)]).unique()
         voxels = displacement.flatten(2)[:, :, cells + corners] / voxel_size(shape, device).view(1, -1, 1, 1)
         ratios = _smallest_determinant(voxels.unflatten(2, [2] * len(shape)), len(shape))
         tight = cells[ratios.flatten() < SMALLEST_VOLUME_RATIO]
@@ -62,6 +59,20 @@ def relax(displacement: Tensor, where: Tensor, sigma_voxels: float) -> Tensor:
     """Smooth the field round the voxels at which `where` is 1."""
     share = (3 * blur(where, sigma_voxels)).clamp_(max=1)
     return torch.lerp(displacement, blur(displacement, sigma_voxels), share)
+
+
+def _corner_offsets(shape: Sequence[int]) -> Tensor:
+    """From a cell's first corner to each of its corners in the flattened field, ``(corners, 1)``."""
+    strides = torch.tensor([math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
+    return torch.tensor(list(product((0, 1), repeat=len(shape)))) @ strides[:, None]
+
+
+def _changed_cells(earlier: Tensor, later: Tensor) -> Tensor:
+    """The first corner of each cell that has a corner at which the two fields differ."""
+    change = squared_norm(later - earlier)
+    for axis, size in enumerate(change.shape[2:], 2):
+        change = change.narrow(axis, 0, size - 1) + change.narrow(axis, 1, size - 1)
+    return _first_voxels(change > 0)
 
 
 def _first_voxels(cells: Tensor) -> Tensor:

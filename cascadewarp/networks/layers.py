@@ -47,4 +47,5 @@ def reduced_precision(device: torch.device) -> AbstractContextManager:
 def _has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
-    return device.type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+    is_supported = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)  # older versions do not tell
+    return device.type == "cpu" and is_supported()

@@ -67,14 +67,14 @@ class PCNet(nn.Module):
     def __init__(self, architecture: PCNetArchitecture) -> None:
         super().__init__()
         self.architecture = architecture
-        widths, channels = architecture.widths, 2 + ORGAN_CHANNELS if architecture.anatomy else 1
-        self.size_multiple = 2 ** (len(widths) - architecture.full_resolution)
-        self.encoders = nn.ModuleList(
-            Encoder(channels, widths, architecture.full_resolution) for _ in range(2 - architecture.shared_encoder)
-        )
+        widths, full_resolution = architecture.widths, architecture.full_resolution
+        channels = 2 + ORGAN_CHANNELS if architecture.anatomy else 1
+        self.size_multiple = 2 ** (len(widths) - 1 if full_resolution else len(widths))
+        streams = 1 if architecture.shared_encoder else 2
+        self.encoders = nn.ModuleList(Encoder(channels, widths, full_resolution) for _ in range(streams))
         width = widths[-1]
         self.correlation = LocalCorrelation(width) if architecture.correlation else None
-        inputs = 2 * width + architecture.correlation * len(CORRELATION_OFFSETS)
+        inputs = 2 * width + (len(CORRELATION_OFFSETS) if self.correlation else 0)
         self.bottleneck = nn.Sequential(
             convolution(3, inputs, width), normalized(width), convolution(3, width, width), normalized(width)
         )

@@ -50,7 +50,8 @@ class Encoder(nn.Module):
     def __init__(self, channels: int, widths: Sequence[int], full_resolution: bool) -> None:
         super().__init__()
         # A kernel of 4 keeps the halved grid centered on the full one.
-        first = convolution(3, channels, widths[0], *((3, 1) if full_resolution else (4, 2)))
+        size, stride = (3, 1) if full_resolution else (4, 2)
+        first = convolution(3, channels, widths[0], size, stride)
         stages = (ResidualStage(a, b) for a, b in pairwise(widths))
         self.stages = nn.ModuleList([nn.Sequential(first, normalized(widths[0])), *stages])
 

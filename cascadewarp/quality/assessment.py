@@ -13,6 +13,7 @@ from cascadewarp.geometry.mapping import Mapping
 from cascadewarp.options import Options
 from cascadewarp.quality.agreement import agreement
 from cascadewarp.quality.mirroring import seems_mirrored
+from cascadewarp.scan import ScanPair
 
 _GRADES = ("ok", "check", "failed")
 _LEAST_OVERLAP = (0.4, 0.1)  # for ok, and for check
@@ -52,20 +53,11 @@ def assess(found: Recognized, mapping: Mapping, options: Options) -> Assessment:
         findings.append(("check", "The fixed and the moving image have the same pixels."))
     if not found.unfit and seems_mirrored(pair):
         findings.append(("check", "One film seems to be mirrored: the heart lies on opposite sides in the two."))
-    if options.quality == "fast" and (pair.fixed.mask or pair.moving.mask):
-        findings.append(
-            ("ok", "Masks do not steer the networks; choose the quality standard to make full use of them.")
-        )
-    for side, scan in (("fixed", pair.fixed), ("moving", pair.moving)):
-        if scan.inverted:
-            findings.append(("ok", f"The {side} film was read as a negative."))
-        if scan.quarter_turns:
-            findings.append(("ok", f"The {side} film was turned by {90 * scan.quarter_turns}° to stand upright."))
 
     frame_ratio = abs(float(np.linalg.det(pair.moving.cube_to_lps_mm) / np.linalg.det(pair.fixed.cube_to_lps_mm)))
     return Assessment(
         verdict=max((grade for grade, _ in findings), key=_GRADES.index, default="ok"),
-        warnings=[sentence for _, sentence in findings],
+        warnings=[sentence for _, sentence in findings] + _remarks(pair, options),
         figures={
             "same_contrast": pair.same_contrast,
             "overlap": round(overlap, 4),
@@ -73,6 +65,19 @@ def assess(found: Recognized, mapping: Mapping, options: Options) -> Assessment:
             "jacobian_divided_by": frame_ratio * cube_ratio * mean_ratio if task.nominal_side_mm else 1.0,
         },
     )
+
+
+def _remarks(pair: ScanPair, options: Options) -> list[str]:
+    """What the user should know, though it does not change the verdict."""
+    remarks = []
+    if options.quality == "fast" and (pair.fixed.mask or pair.moving.mask):
+        remarks.append("Masks do not steer the networks; choose the quality standard to make full use of them.")
+    for side, scan in (("fixed", pair.fixed), ("moving", pair.moving)):
+        if scan.inverted:
+            remarks.append(f"The {side} film was read as a negative.")
+        if scan.quarter_turns:
+            remarks.append(f"The {side} film was turned by {90 * scan.quarter_turns}° to stand upright.")
+    return remarks
 
 
 def _below(value: float, limits: tuple[float, float], sentence: str) -> list[tuple[str, str]]:

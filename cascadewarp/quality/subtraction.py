@@ -32,14 +32,15 @@ def _tone_curve(source: np.ndarray, target: np.ndarray, sign: int) -> Callable[[
     samples = np.stack([sign * sample_array(source), sample_array(target)])
     samples = samples[:, np.isfinite(samples).all(0)]
     if samples.size:  # a frame or a collimator, at either end of the scale, belongs to one image only
-        samples = samples[
-            :, ((samples > samples.min(1, keepdims=True)) & (samples < samples.max(1, keepdims=True))).all(0)
-        ]
+        between = (samples > samples.min(1, keepdims=True)) & (samples < samples.max(1, keepdims=True))
+        samples = samples[:, between.all(0)]
     if not samples.size:
         return lambda values: values
     old, new = np.quantile(samples, _QUANTILES, axis=1).T
     levels, group = np.unique(old, return_inverse=True)  # a flat background spans many quantiles
     means = np.bincount(group, new) / np.bincount(group)
     table = np.interp(np.linspace(old[0], old[-1], _TABLE_SIZE), levels, means).astype(np.float32)
-    start, scale = np.float32(sign * old[0]), np.float32(sign * (_TABLE_SIZE - 1) / max(old[-1] - old[0], 1e-12))
+    start = np.float32(sign * old[0])
+    scale = np.float32(sign * (_TABLE_SIZE - 1) / max(old[-1] - old[0], 1e-12))
+    # Unlike `clip`, `fmax` turns NaN into an index.
     return lambda values: table[np.fmin(np.fmax((values - start) * scale, 0), _TABLE_SIZE - 1).astype(np.uint16)]

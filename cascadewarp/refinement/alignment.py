@@ -21,6 +21,7 @@ _STEPS = 10
 _SETTLED_VOXELS = 0.08
 _SAME_START_VOXELS = 1.5
 _LARGEST_STEP_VOXELS = 2.0
+_RIGID_DAMPING = 1e-3
 _STRETCH_DAMPING = 0.05
 _STRETCH_SPRING = 30.0
 
@@ -34,12 +35,16 @@ def align(pair: ScanPair, task: Task, roughly: bool = False) -> Tensor:
     coarsest, *finer = task.alignment_spacings_mm
     matcher = Matcher(pair, task, coarsest, task.alignment_anatomy_strength)
     starts = [_search_shift(pair, centered, coarsest)]
-    for start in [centered, by_header] if by_header[0, :-1, -1].abs().max() < 1 else [centered]:
+    headers_overlap = by_header[0, :-1, -1].abs().max() < 1
+    for start in [centered, by_header] if headers_overlap else [centered]:
         if all(_shift_mm(start, other, moving) > _SAME_START_VOXELS * coarsest for other in starts):
             starts.append(start)
-    _, best = matcher.choose({str(i): Mapping(polish(matcher, start, rigid=True)) for i, start in enumerate(starts)})
+    rigid = {str(number): Mapping(polish(matcher, start, rigid=True)) for number, start in enumerate(starts)}
+    _, best = matcher.choose(rigid)
     affine = polish(matcher, best.affine)
-    for spacing_mm in () if roughly else finer:
+    if roughly:
+        return affine
+    for spacing_mm in finer:
         affine = polish(Matcher(pair, task, spacing_mm, task.alignment_anatomy_strength), affine)
     return affine
 
@@ -52,8 +57,9 @@ def polish(matcher: Matcher, affine: Tensor, rigid: bool = False) -> Tensor:
     stretching = np.arange(len(basis)) >= len(rotations)
     # Structure alone cannot tell how long a limb is, so without organs or a shared contrast a spring resists stretch.
     spring = stretching * (0 if matcher.pair.same_contrast or matcher.pair.organ_features else _STRETCH_SPRING)
-    damping, traveled = np.where(stretching, _STRETCH_DAMPING, 1e-3) + spring, np.zeros(len(basis))
-    gain, amounts = 2.0, np.zeros(len(basis))  # noise inflates the curvature, so plain steps often fall short
+    damping = np.where(stretching, _STRETCH_DAMPING, _RIGID_DAMPING) + spring
+    amounts, traveled = np.zeros(len(basis)), np.zeros(len(basis))  # of each motion: in the last step, and in all
+    gain = 2.0  # noise inflates the curvature, so plain steps often fall short
     for _ in range(_STEPS):
         systems = [_normal_equations(term, matcher.shape) for term in matcher.residuals(Mapping(affine))]
         system = to_array(reduce(torch.add, systems)).astype(float)
@@ -108,16 +114,14 @@ def _search_shift(pair: ScanPair, centered: Tensor, spacing_mm: float) -> Tensor
     fixed_organs, moving_organs = pair.organ_features or (None, None)
     pattern = _features(pair.fixed, fixed_organs, pair, spacing_mm).sampled_on(canvas).values
     moving_to_fixed_mm = fixed.cube_to_lps_mm @ np.linalg.inv(to_array(centered[0]))
-    scene = (
-        Raster(_features(pair.moving, moving_organs, pair, spacing_mm).values, moving_to_fixed_mm)
-        .sampled_on(canvas)
-        .values
-    )
+    moving_features = _features(pair.moving, moving_organs, pair, spacing_mm)
+    scene = Raster(moving_features.values, moving_to_fixed_mm).sampled_on(canvas).values
     axes = tuple(range(-fixed.dimension, 0))
     spectrum = torch.fft.rfftn(scene.cpu(), dim=axes) * torch.fft.rfftn(pattern.cpu(), dim=axes).conj()
     correlation = torch.fft.irfftn(spectrum.sum((0, 1)), canvas.shape)
     sizes = np.array(canvas.shape)
-    shift_voxels = (np.unravel_index(int(correlation.argmax()), canvas.shape) + sizes // 2) % sizes - sizes // 2
+    peak = np.unravel_index(int(correlation.argmax()), canvas.shape)
+    shift_voxels = (peak + sizes // 2) % sizes - sizes // 2  # negative shifts wrap round to the far end
     shift = torch.eye(fixed.dimension + 1)
     shift[:-1, -1] = to_tensor((2 * shift_voxels / fixed.shape)[::-1])
     return centered @ shift.to(centered.device)

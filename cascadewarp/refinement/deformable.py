@@ -14,6 +14,7 @@ from cascadewarp.tasks import Level, Task
 
 _LONGEST_STEP_VOXELS = 0.5
 _SQUEEZED = 0.2  # volume ratio
+_STIFFENING_RANGE = 3  # smoothness 1 smooths this many times wider than 0 does
 _FINEST_SHARE_OF_VOXEL = 0.65  # below this share of an image's own voxel, a level would fit only interpolation
 
 
@@ -30,10 +31,11 @@ def refine(
     levels = [levels[0], *(level for level in levels[1:] if level.spacing_mm >= _FINEST_SHARE_OF_VOXEL * voxel_mm)]
     costs = [level.steps / level.spacing_mm**task.dimension for level in levels]
     total, done = sum(costs) + costs[0] * (len(starts) - 1), 0.0
+    stiffening = _STIFFENING_RANGE ** (smoothness - 0.5)
     for level, cost in zip(levels, costs):
         matcher = Matcher(pair, task, level.spacing_mm, level.anatomy_strength, level.blind_mm, level.follows_detail)
         for name, start in starts.items():
-            for mapping in _descend(matcher, start, level, task, stiffening=3 ** (smoothness - 0.5)):
+            for mapping in _descend(matcher, start, level, task, stiffening):
                 starts = starts | {name: mapping}
                 done += cost / level.steps
                 on_step(min(1, done / total))
@@ -52,9 +54,11 @@ def _descend(matcher: Matcher, start: Mapping, level: Level, task: Task, stiffen
     for number in range(1, level.steps + 1):
         step = _step_voxels(matcher.residuals(mapping), cells, level.step_sigma_cells * stiffening, task.damping)
         velocity.mul_(task.momentum).addcmul_(step, voxel)
-        displacement = blur(compose(displacement, resize(velocity, shape)).sub_(base), field_sigma).add_(base)
+        change = compose(displacement, resize(velocity, shape)).sub_(base)
+        displacement = blur(change, field_sigma).add_(base)
         if number % 3 == 0:  # easing a squeeze early costs less accuracy than undoing a fold at the end
-            displacement = relax(displacement, (jacobian_determinant(displacement) < _SQUEEZED).float(), 0.7)
+            squeezed = jacobian_determinant(displacement) < _SQUEEZED
+            displacement = relax(displacement, squeezed.float(), sigma_voxels=0.7)
         mapping = Mapping(start.affine, displacement)
         yield mapping
 

@@ -94,6 +94,8 @@ class Structure(Difference):
 
 
 class Matcher:
+    """The similarity terms of a pair at one spacing. The settings are those of a `Level`."""
+
     def __init__(
         self,
         pair: ScanPair,
@@ -107,10 +109,10 @@ class Matcher:
         fixed = pair.fixed.intensity.resized(self.shape).values
         self.terms: list[Correlation | Difference] = []
         if pair.same_contrast:
-            moving, radius = pair.moving.intensity.no_finer_than(spacing_mm).values, round(blind_mm / 2 / spacing_mm)
-            self.terms.append(
-                Correlation(without_spots(fixed, radius), without_spots(moving, radius), task, follows_detail)
-            )
+            moving = pair.moving.intensity.no_finer_than(spacing_mm).values
+            radius_voxels = round(blind_mm / 2 / spacing_mm)
+            fixed, moving = without_spots(fixed, radius_voxels), without_spots(moving, radius_voxels)
+            self.terms.append(Correlation(fixed, moving, task, follows_detail))
         else:
             moving = pair.moving.intensity.at_spacing(spacing_mm).values
             self.terms.append(Structure(fixed, moving))
@@ -123,17 +125,17 @@ class Matcher:
 
     def fit(self, mapping: Mapping) -> float:
         """Higher is better. What leaves the overlap counts as no match, so that fleeing it does not pay."""
-        views = zip(self._views(mapping), self.regions)
-        return sum(
-            float(t.agreement(warped, weight) * weight.sum() / region.sum()) for (t, warped, weight), region in views
-        )
+        total = 0.0
+        for (term, warped, weight), region in zip(self._views(mapping), self.regions):
+            total += float(term.agreement(warped, weight) * weight.sum() / region.sum())
+        return total
 
     def choose(self, starts: dict[str, Mapping]) -> tuple[str, Mapping]:
         """The start that fits best. The network knows more than the fit shows, so it keeps a close call."""
         if len(starts) == 1:
             return next(iter(starts.items()))
-        lead = {"network": _NETWORK_LEAD}
-        return max(starts.items(), key=lambda start: self.fit(start[1]) * lead.get(start[0], 1))
+        best = max(starts, key=lambda name: self.fit(starts[name]) * (_NETWORK_LEAD if name == "network" else 1))
+        return best, starts[best]
 
     def residuals(self, mapping: Mapping) -> list[Residuals]:
         return [term.residuals(warped, weight) for term, warped, weight in self._views(mapping)]

@@ -22,10 +22,12 @@ def extend_to_body(
     field = pair.fixed.intensity.with_values(mapping.displacement)
     to_whole = field.cube_to_cube(fixed.intensity)
     grid = fixed.intensity.at_spacing(field.voxel_mm)
-    displacement = field.sampled_on(grid, outside="border").values * to_whole[0].diagonal()[:-1].view(1, -1, 1, 1, 1)
+    cube_scales = to_whole[0].diagonal()[:-1].view(1, -1, 1, 1, 1)  # a crop only scales and shifts the cube
+    displacement = field.sampled_on(grid, outside="border").values * cube_scales
     affine = pair.moving.intensity.cube_to_cube(moving.intensity) @ mapping.affine @ to_whole.inverse()
 
-    free = (1 - 4 * blur(organs.sampled_on(grid).values, round(_SEAM_MM / grid.voxel_mm, 1))).clamp_(min=0)
+    near_organs = 4 * blur(organs.sampled_on(grid).values, round(_SEAM_MM / grid.voxel_mm, 1))
+    free = (1 - near_organs).clamp_(min=0)
     start = resize(displacement, grid.shape_at(2 * task.body[0].spacing_mm), extrapolate=True)
     bodies = ScanPair(replace(fixed, mask=grid.with_values(free)), moving)
     _, fitted = refine(bodies, task, {"organs": Mapping(affine, start)}, task.body, smoothness, on_step)

@@ -66,10 +66,10 @@ def load_cases(image_path: Path | None, labels_path: Path | None, task: Task) ->
     if task.lungs_only:
         scan = with_lungs(scan, task)
     intensity = scan.intensity.no_finer_than(spacing_mm)
-    overlay = place_overlay(read_overlay(labels_path, image, "label map"), scan) if labels_path else None
-    return [
-        Case(intensity, overlay and _labels_on(overlay, intensity), np.linalg.inv(scan.working_to_lps_mm), scan.is_ct)
-    ]
+    outlines = None
+    if labels_path:
+        outlines = _labels_on(place_overlay(read_overlay(labels_path, image, "label map"), scan), intensity)
+    return [Case(intensity, outlines, np.linalg.inv(scan.working_to_lps_mm), scan.is_ct)]
 
 
 def pair_up(fixed: Case, moving: Case, landmarks_lps_mm: tuple[np.ndarray, np.ndarray] | None, task: Task) -> CasePair:
@@ -86,9 +86,8 @@ def pair_up(fixed: Case, moving: Case, landmarks_lps_mm: tuple[np.ndarray, np.nd
         )
     if landmarks_lps_mm is None:
         return CasePair(fixed, moving)
-    return CasePair(
-        fixed, moving, (_from_center(landmarks_lps_mm[0], fixed), _from_center(landmarks_lps_mm[1], moving))
-    )
+    fixed_lps_mm, moving_lps_mm = landmarks_lps_mm
+    return CasePair(fixed, moving, (_from_center(fixed_lps_mm, fixed), _from_center(moving_lps_mm, moving)))
 
 
 def _labels_on(labels: Raster, grid: Raster) -> Raster:

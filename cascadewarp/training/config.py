@@ -77,7 +77,7 @@ class TrainingConfig:
     checkpoint_steps: int = 250
     architecture: dict[str, Any] = field(default_factory=dict)
     augmentation: Augmentation = Augmentation()
-    motion: Pose = Pose(5, 0.05, 8, 4)  # of the fixed image against the moving one
+    motion: Pose = Pose(rotation_deg=5, scale=0.05, shift_mm=8, elastic_mm=4)  # of the fixed image against the moving
     loss: Loss = Loss()
 
     def __post_init__(self) -> None:

@@ -21,6 +21,7 @@ from cascadewarp.training.cases import Case, CasePair, load_cases, pair_up
 Row = dict[str, Path]
 _BREATH_CELLS = 9
 _LUNG_SHARE_OF_CUBE = 0.85
+_KEYPOINT_SIGMA_CUBE = 0.13
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,8 @@ def _images(row: Row) -> set[Path]:
 
 
 def _load(rows: Sequence[Row], task: Task) -> Dataset:
-    data, load, seen = Dataset(), cache(partial(load_cases, task=task)), set[Case]()
+    data, seen = Dataset(), set[Case]()
+    load = cache(partial(load_cases, task=task))  # an image may be in many pairs
     for row in rows:
         sides = [side for side in ("fixed", "moving") if side in row or f"{side}_labels" in row]
         cases = [load(row.get(side), row.get(f"{side}_labels")) for side in sides]
@@ -77,5 +79,5 @@ def _breath_mm(start_mm: np.ndarray, end_mm: np.ndarray) -> Tensor:
     low, high, n = start_mm.min(0), start_mm.max(0), start_mm.shape[1]
     points = to_tensor((2 * (start_mm - low) / (high - low) - 1) * _LUNG_SHARE_OF_CUBE)
     knots = identity_points([_BREATH_CELLS + 3] * n, points.device) * (_BREATH_CELLS + 3) / _BREATH_CELLS
-    nearness = (-torch.cdist(knots[0].flatten(1).T, points).square() / (2 * 0.13**2)).softmax(1)
+    nearness = (-torch.cdist(knots[0].flatten(1).T, points).square() / (2 * _KEYPOINT_SIGMA_CUBE**2)).softmax(1)
     return evaluate_bspline((nearness @ to_tensor(end_mm - start_mm)).T.reshape(knots.shape), [32] * n)

@@ -68,9 +68,8 @@ class RegistrationObjective:
                 weight = settings.smoothness * _SMOOTHNESS_RANGE ** (2 * smoothness - 1)
                 terms["smoothness"] += (weight * gradient_loss(stage.displacement)).mean()
             if settings.labels and labeled.any():
-                terms["labels"] += (
-                    settings.labels * (labeled * self._label_loss(fixed_organs, moving_organs, stage)).mean()
-                )
+                label_loss = self._label_loss(fixed_organs, moving_organs, stage)
+                terms["labels"] += settings.labels * (labeled * label_loss).mean()
             if settings.landmarks:
                 terms["landmarks"] += settings.landmarks * _landmark_error_voxels(points, pairs)
         return {name: value / len(stages) for name, value in terms.items()}
@@ -82,7 +81,9 @@ class RegistrationObjective:
         organs = one_hot(classes, len(self.config.classes) + 1)[:, 1:]
         if self.segmenter:
             return torch.cat([images, encode_organs(self.segmenter.outline(images))], 1), organs
-        return torch.cat([images, organs], 1) if TASKS[self.config.task].lungs_only else images, organs
+        if TASKS[self.config.task].lungs_only:
+            return torch.cat([images, organs], 1), organs
+        return images, organs
 
     def _windowed(self, view: View) -> Tensor:
         if not (view.is_ct and self.config.loss.window_hu):

@@ -64,7 +64,9 @@ class SegmentationObjective:
         if case.image:
             points_mm += random_center_mm(case, self.shape, self.spacing_mm).to(self.device)
         image, classes = draw_view(case, points_mm, self.spacing_mm, self.config)
-        return 1 - image if chance(self.config.augmentation.negative_share) else image, classes
+        if chance(self.config.augmentation.negative_share):
+            image = 1 - image
+        return image, classes
 
 
 def with_outlines(cases: Sequence[Case], segmenter: Segmenter, spacing_mm: float, config: TrainingConfig) -> list[Case]:

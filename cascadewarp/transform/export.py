@@ -27,13 +27,16 @@ def covering_field(mapping: Mapping, pair: ScanPair, fixed: sitk.Image) -> Raste
         return None
     field = Raster(mapping.displacement, pair.fixed.cube_to_lps_mm)
     image_to_field = np.linalg.solve(field.cube_to_lps_mm, cube_to_lps_mm(fixed))[:-1]
+    # The box round the image in the field's cube, in the order of `shape`.
     center, reach = image_to_field[::-1, -1], np.abs(image_to_field[::-1, :-1]).sum(1)
     coarsening = max(1, (math.prod(reach * field.shape) / _MAX_CELLS) ** (1 / field.dimension))
     field = field.resized([math.ceil(size / coarsening) for size in field.shape])
     low, high = ((center + sign * reach + 1) / 2 * field.shape for sign in (-1, 1))
     box = [slice(round(a) - _MARGIN_CELLS, round(b) + _MARGIN_CELLS) for a, b in zip(low, high)]
-    cells = field.with_values(field.values / voxel_size(field.shape, field.values.device)).cropped(box)
-    return cells.with_values(unfold(cells.values * voxel_size(cells.shape, cells.values.device)).cpu())
+    device = field.values.device
+    # Cropping changes the cube, and so the unit of the vectors, but not the size of a cell.
+    in_cells = field.with_values(field.values / voxel_size(field.shape, device)).cropped(box)
+    return in_cells.with_values(unfold(in_cells.values * voxel_size(in_cells.shape, device)).cpu())
 
 
 def to_transform(affine_mm: np.ndarray, field: Raster | None) -> sitk.Transform:

@@ -34,7 +34,8 @@ def voxel_centers_mm(image: sitk.Image, indices: np.ndarray) -> np.ndarray:
 
 def values_at(raster: Raster, points_mm: np.ndarray) -> np.ndarray:
     """``(count, channel)``; beyond the raster, its edge values."""
-    return to_array(values_in_cube(raster, to_tensor(transformed(np.linalg.inv(raster.cube_to_lps_mm), points_mm).T))).T
+    points = transformed(np.linalg.inv(raster.cube_to_lps_mm), points_mm)
+    return to_array(values_in_cube(raster, to_tensor(points.T))).T
 
 
 def values_in_cube(raster: Raster, points: Tensor) -> Tensor:
