@@ -7,8 +7,8 @@ from scipy import ndimage
 
 from cascadewarp.geometry.arrays import to_array, to_tensor
 from cascadewarp.geometry.fields import apply_affine, compose, identity_points, integrate, sample
-from cascadewarp.geometry.filters import blur, evaluate_bspline, resize
-from cascadewarp.geometry.jacobian import jacobian_determinant, smallest_cell_determinant, unfold
+from cascadewarp.geometry.filters import blur, evaluate_bspline, gradient, resize
+from cascadewarp.geometry.jacobian import SMALLEST_VOLUME_RATIO, jacobian_determinant, smallest_cell_determinant, unfold
 from cascadewarp.geometry.mapping import Mapping
 from cascadewarp.images.conversion import to_image, to_raster
 from cascadewarp.scan import Scan, ScanPair
@@ -78,6 +78,17 @@ def test_unfolding_leaves_a_sound_field_alone(dimension, seed):
     assert unfold(field).equal(field)
 
 
+def test_unfolding_changes_nothing_far_from_a_fold(dimension, seed):
+    shape, near = [32] * dimension, (..., *[slice(12)] * dimension)
+    field = smooth_field(np.random.default_rng(seed), shape, 0.1)
+    field[0, 0, *[4] * dimension] += 3 * 2 / 32  # one voxel jumps over its neighbors
+    assert smallest_cell_determinant(field).min() < 0
+    mended = unfold(field)
+    assert smallest_cell_determinant(mended).min() >= SMALLEST_VOLUME_RATIO
+    mended[near] = field[near]
+    assert mended.equal(field)
+
+
 def test_jacobian_of_a_quadratic_field_is_its_analytic_value(dimension, seed):
     rng = np.random.default_rng(seed)
     linear, square = rng.normal(0, 0.2, (2, dimension, dimension))
@@ -123,3 +134,12 @@ def test_the_fast_paths_agree_with_the_differentiable_ones(dimension, seed):
     )
     for operation in (lambda v: sample(v, points), lambda v: blur(v, 1.7), lambda v: resize(v, shape)):
         assert torch.allclose(operation(values), operation(values.clone().requires_grad_()), atol=1e-3)
+
+
+def test_short_filters_on_large_images_agree_with_numpy_and_scipy_up_to_the_edges(dimension, seed):
+    rng = np.random.default_rng(seed)
+    image = rng.random(rng.integers(*{2: (300, 500), 3: (55, 70)}[dimension], dimension))
+    values = to_tensor(image)[None, None]
+    assert np.allclose(to_array(gradient(values))[0, 0], np.gradient(image)[::-1], atol=1e-5)
+    blurred, weight = (ndimage.gaussian_filter(a, 0.7, mode="constant", radius=2) for a in (image, np.ones_like(image)))
+    assert np.allclose(to_array(blur(values, 0.7))[0, 0], blurred / weight, atol=1e-5)
