@@ -23,7 +23,7 @@ class Scan:
     """Its rasters share one cube, each at its own resolution."""
 
     intensity: Raster  # in [0, 1]
-    working_to_lps_mm: np.ndarray  # the identity, but for radiographs, whose working frame has a nominal size
+    working_to_lps_mm: np.ndarray  # the identity, but for radiographs and for small specimens
     is_ct: bool = False
     anatomy: Raster | None = None  # the probability of each organ
     organ_sizes: tuple[float, ...] = ()  # in milliliters, or square centimeters of the working frame

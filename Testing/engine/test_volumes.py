@@ -81,6 +81,24 @@ def test_an_oblique_scan_a_metre_away_is_found(chests, chest_result):
     )
 
 
+def in_other_units(volume, factor):
+    scaled = sitk.Image(volume)
+    scaled.SetSpacing(np.multiply(volume.GetSpacing(), factor).tolist())
+    scaled.SetOrigin(np.multiply(volume.GetOrigin(), factor).tolist())
+    return scaled
+
+
+def test_a_chest_as_small_as_a_mouses_registers_alike(chests, chest_result):
+    factor = 0.06
+    result, points = cascadewarp.register(*(in_other_units(chest, factor) for chest in chests)), lung_points(chests[0])
+    assert mean_distance(moved(result.transform, factor * points) / factor, moved(chest_result.transform, points)) < 1
+
+
+def test_volumes_in_different_units_are_refused(chests):
+    with pytest.raises(cascadewarp.InputError, match="correct the spacing"):
+        cascadewarp.register(chests[0], in_other_units(chests[1], 0.01))
+
+
 def test_partial_coverage_still_aligns(chests, chest_result):
     part = chests[0][:, :, 55:]
     result, points = cascadewarp.register(part, chests[1]), lung_points(part)

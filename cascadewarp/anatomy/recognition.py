@@ -10,7 +10,7 @@ from cascadewarp.anatomy.lungs import with_lungs
 from cascadewarp.anatomy.organs import confidence, with_organs, with_shared_organs
 from cascadewarp.errors import InputError
 from cascadewarp.images.intensity import is_ct
-from cascadewarp.images.preparation import prepare
+from cascadewarp.images.preparation import prepare, working_zoom
 from cascadewarp.networks.weights import Weights, load_weights, shipped_weights
 from cascadewarp.options import Options
 from cascadewarp.scan import Scan, ScanPair
@@ -64,7 +64,10 @@ def _examine(
 ) -> Recognized | None:
     """While `guessing`, None for a body too narrow or too wide for the task, which spares running its segmenter."""
     images = {"fixed": fixed, "moving": moving}
-    plain = {side: prepare(image, task, f"{side} image").to(device) for side, image in images.items()}
+    plain = {
+        side: prepare(image, task, f"{side} image", working_zoom(fixed, moving)).to(device)
+        for side, image in images.items()
+    }
     narrowest_mm, widest_mm = task.width_range_mm
     if guessing and not all(narrowest_mm < scan.intensity.extent_mm[-1] < widest_mm for scan in plain.values()):
         return None

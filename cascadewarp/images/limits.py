@@ -5,7 +5,7 @@ import math
 from cascadewarp.errors import InputError
 
 MAX_VALUES = {2: 150_000_000, 3: 1_500_000_000}  # pixels times channels; the phases of a 4D scan count together
-_SHORTEST_MM = 15  # the coarsest working voxels are about this large
+_SHORTEST_MM = 2.5  # a whole body in meters stays under this
 _MAX_CUBIC_METERS = 2  # a whole-body scan has about 1
 
 
@@ -16,7 +16,7 @@ def check_size(size: tuple[int, ...], channels: int, name: str) -> None:
 
 
 def check_extent(size: tuple[int, ...], spacing_mm: tuple[float, ...], name: str) -> None:
-    """Working grids are laid out in millimeters, so a volume in another unit would get no voxels, or billions."""
+    """A volume in meters or micrometers would get wrong distances, or a working grid of billions of voxels."""
     sides_mm = [count * step for count, step in zip(size, spacing_mm)]
     if max(sides_mm) < _SHORTEST_MM or math.prod(sides_mm) / 1000**3 > _MAX_CUBIC_METERS:
         extent = " x ".join(f"{side:g}" for side in sides_mm)

@@ -18,11 +18,32 @@ from cascadewarp.scan import Scan
 from cascadewarp.tasks import Task
 
 MAX_WORKING_VOXELS = 12_000_000
+_LEAST_HUMAN_SIZE_MM = 70  # the side of a cube as large as the volume
+_ZOOMED_SIZE_MM = 220
+_LONGEST_ZOOMED_SIDE_MM = 400  # so that a thin slab through a person stays near its size
+_MOST_SIZE_RATIO = 20
 _FLAT_BORDER = 0.02  # of the intensity range
 _FRAME_NOISE = 0.04  # likewise
 
 
-def prepare(image: sitk.Image, task: Task, role: str) -> Scan:
+def working_zoom(fixed: sitk.Image, moving: sitk.Image) -> float:
+    """Working millimeters per header millimeter: 1 for people, whom the schedules suit, but not for a mouse."""
+    if fixed.GetDimension() == 2:
+        return 1
+    sides_mm = np.array([np.multiply(image.GetSize(), image.GetSpacing()) for image in (fixed, moving)])
+    fixed_mm, moving_mm = np.cbrt(sides_mm.prod(1)).tolist()
+    larger_mm = max(fixed_mm, moving_mm)
+    if larger_mm > _MOST_SIZE_RATIO * min(fixed_mm, moving_mm):
+        raise InputError(
+            f"The fixed image is about {fixed_mm:.3g} mm across and the moving image {moving_mm:.3g} mm; "
+            "correct the spacing of the one that is wrong."
+        )
+    if larger_mm >= _LEAST_HUMAN_SIZE_MM:
+        return 1
+    return max(1, min(_ZOOMED_SIZE_MM / larger_mm, _LONGEST_ZOOMED_SIDE_MM / float(sides_mm.max())))
+
+
+def prepare(image: sitk.Image, task: Task, role: str, zoom: float = 1) -> Scan:
     raster = to_raster(image)
     if "float" in image.GetPixelIDTypeAsString():
         raster = raster.with_values(_fill_gaps(raster.values))
@@ -37,7 +58,8 @@ def prepare(image: sitk.Image, task: Task, role: str) -> Scan:
         working = Raster(raster.values, frame)
         working = working.at_spacing(task.finest_spacing_mm)
     else:
-        raster = working = raster.resized(_bounded_shape(raster, task.finest_spacing_mm)).upright()
+        raster = raster.resized(_bounded_shape(raster, task.finest_spacing_mm / zoom)).upright()
+        working = Raster(raster.values, np.diag([zoom, zoom, zoom, 1]) @ raster.cube_to_lps_mm)
     low, high = window_hu or _intensity_range(working.values)
     intensity = working.with_values(((working.values - low) / (high - low)).clamp_(0, 1))
     if not task.nominal_side_mm:
