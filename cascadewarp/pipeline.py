@@ -129,7 +129,7 @@ def _register_images(
         "seconds": round(seconds, 4),
         "device": describe_device(device),
         "start": start,
-        **provenance(options, found.task.name),
+        **provenance(options, found.weights),
         "masks": [side for side in ("fixed", "moving") if getattr(pair, side).mask],
         "calibrated": found.task.nominal_side_mm is None,
         "negatives": [side for side in ("fixed", "moving") if getattr(pair, side).inverted],

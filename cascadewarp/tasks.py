@@ -60,6 +60,7 @@ class Task:
     judged_spacing_mm: float = 6
 
 
+# Level(spacing_mm, cell_mm, steps, step_sigma_cells, field_sigma_cells, anatomy_strength)
 _CHEST_XRAY = Task(
     name="chest-xray",
     dimension=2,

@@ -35,7 +35,7 @@ class Recognized:
 def recognize(fixed: sitk.Image, moving: sitk.Image, options: Options, device: torch.device) -> Recognized:
     ct_count = is_ct(fixed) + is_ct(moving)
     *guesses, last = _candidates(fixed.GetDimension(), ct_count, options, device)
-    for task in guesses:
+    for task in guesses if working_zoom(fixed, moving) == 1 else ():  # the segmenters know only human anatomy
         found = _examine(fixed, moving, task, options, device, guessing=True)
         # Segmenters know few MR contrasts, so there one image is proof enough.
         if found and len(found.unfit) < (1 if ct_count == 2 else 2):

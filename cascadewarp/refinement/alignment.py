@@ -56,7 +56,9 @@ def polish(matcher: Matcher, affine: Tensor, rigid: bool = False) -> Tensor:
     basis = np.array(rotations if rigid else rotations + stretches).reshape(-1, n * (n + 1))
     stretching = np.arange(len(basis)) >= len(rotations)
     # Structure alone cannot tell how long a limb is, so without organs or a shared contrast a spring resists stretch.
-    spring = stretching * (0 if matcher.pair.same_contrast or matcher.pair.organ_features else _STRETCH_SPRING)
+    # Pictures have no true size to hold to.
+    free = matcher.pair.same_contrast or matcher.pair.organ_features or len(matcher.shape) == 2
+    spring = stretching * (0 if free else _STRETCH_SPRING)
     damping = np.where(stretching, _STRETCH_DAMPING, _RIGID_DAMPING) + spring
     amounts, traveled = np.zeros(len(basis)), np.zeros(len(basis))  # of each motion: in the last step, and in all
     gain = 2.0  # noise inflates the curvature, so plain steps often fall short
