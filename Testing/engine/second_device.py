@@ -3,6 +3,7 @@
 It shows that every tensor is on the right device. It says nothing of a real GPU's kernels, memory or speed.
 """
 
+import pytest
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
@@ -18,6 +19,13 @@ def is_there(value):
 
 
 class SecondDevice(TorchFunctionMode):
+    def __enter__(self):
+        super().__enter__()
+        if not is_there(torch.ones(2, device=DEVICE)[:1]):
+            self.__exit__(None, None, None)
+            pytest.skip("This torch hides indexing from function modes, so the stand-in cannot follow a tensor.")
+        return self
+
     def __torch_function__(self, function, types, args=(), kwargs=None):
         kwargs, name = dict(kwargs or {}), function.__name__
         tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
