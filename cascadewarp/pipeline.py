@@ -9,6 +9,7 @@ import SimpleITK as sitk
 import torch
 
 from cascadewarp import __version__
+from cascadewarp.anatomy.films import without_nodules
 from cascadewarp.anatomy.recognition import recognize
 from cascadewarp.errors import InputError
 from cascadewarp.hardware.devices import choose_device, describe_device, gpu_shortcoming, suitable_threads
@@ -108,7 +109,10 @@ def _register_images(
         fixed=with_mask(found.pair.fixed, masks[0], "fixed mask"),
         moving=with_mask(found.pair.moving, masks[1], "moving mask"),
     )
-    pair, start, mapping = find_mapping(pair, found.task, found.weights, options, progress)
+    finder = found.weights.networks.get("spots")
+    steering = without_nodules(pair, finder) if finder else pair
+    steering, start, mapping = find_mapping(steering, found.task, found.weights, options, progress)
+    pair = replace(pair, same_contrast=steering.same_contrast)
     whole_pair, whole = pair, mapping
     if found.task.body and options.quality != "fast":
         whole_pair, whole = extend_to_body(

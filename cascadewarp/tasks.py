@@ -14,7 +14,7 @@ class Level:
     step_sigma_cells: float  # smoothing of each step
     field_sigma_cells: float  # smoothing of their sum
     anatomy_strength: float = 0  # the pull of organ outlines, beside that of intensities
-    blind_mm: float = 0  # bright spots up to this size are hidden, so that a new nodule draws no tissue towards it
+    blind_mm: float = 0  # bright spots up to this size are hidden, so that a new mass draws no tissue towards it
     follows_detail: bool = False  # faint structure such as ribs pulls too, but only where it already nearly matches
 
 
@@ -73,18 +73,18 @@ _CHEST_XRAY = Task(
     favors_matches=True,
     surroundings_weight=0.15,
     network_spacing_mm=3,
-    start_sigma_mm=11,
+    start_sigma_mm=14,
     momentum=0.7,
     damping=0.3,
     standard=(
         Level(6, 12, 8, 2.4, 0.8, 1.2, blind_mm=42),
-        Level(3, 6, 10, 3.2, 1, 0.35, blind_mm=42),
+        Level(4, 8, 7, 2.8, 0.9, 0.35),
         Level(3, 6, 4, 3, 0.5, follows_detail=True),
         Level(2, 4, 5, 4, 0.6, follows_detail=True),
     ),
     best=(
         Level(6, 12, 14, 2.4, 0.8, 1.2, blind_mm=42),
-        Level(3, 6, 16, 3.2, 1, 0.35, blind_mm=42),
+        Level(4, 8, 12, 2.8, 0.9, 0.35),
         Level(3, 6, 6, 3, 0.5, follows_detail=True),
         Level(2, 4, 10, 4, 0.6, follows_detail=True),
         Level(1, 4, 10, 4.5, 0.6, follows_detail=True),

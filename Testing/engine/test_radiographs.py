@@ -46,6 +46,20 @@ def test_the_subtraction_shows_the_new_nodule_bright_and_blanks_the_non_overlap(
     assert not difference[outside].any()
 
 
+@pytest.mark.parametrize("quality", ["fast", "standard"])
+def test_new_nodules_draw_no_tissue_towards_them(films, quality):
+    rows, columns = np.indices(array(films[0]).shape)
+    centers = np.array([(x, y) for x in (0.25, 0.7) for y in (0.25, 0.4, 0.55)]) * films[0].GetSize()
+    distances_mm = [PIXEL_MM * np.hypot(columns - x, rows - y) for x, y in centers]
+    nodules = sum(np.sqrt(np.maximum(1 - (distance_mm / 9) ** 2, 0)) for distance_mm in distances_mm)
+    plain, planted = (
+        cascadewarp.register(like(array(films[0]) + contrast * nodules, films[0]), films[1], quality=quality)
+        for contrast in (0, 600)
+    )
+    points = np.array([films[0].TransformContinuousIndexToPhysicalPoint(center) for center in centers.tolist()])
+    assert mean_distance(moved(plain.transform, points), moved(planted.transform, points)) < 0.5 * PIXEL_MM
+
+
 def as_negative(film):
     return like((4095 - array(film)).astype(np.uint16), film)
 

@@ -88,6 +88,13 @@ def test_training_lowers_the_validation_loss_and_its_weights_register(films, fil
     assert not np.array_equal(array(own.warped), array(shipped.warped))
 
 
+def test_a_spot_finder_learns_to_take_nodules_away(film_table, tmp_path):
+    settings = TrainingConfig("chest-xray", "spots", steps=150, from_scratch=True, patch=[96, 96], checkpoint_steps=5)
+    train(film_table, settings, tmp_path / "run", film_table, "cpu", ignore)
+    first, *_, last = log(tmp_path / "run")
+    assert last["validation_nodules_left"] < 0.7 * first["validation_nodules_left"]
+
+
 def test_a_resumed_run_ends_where_an_unbroken_one_does(film_table, tmp_path):
     settings, steps = config(tmp_path, SMALL_CABN.format(steps=4, checkpoint=2)), []
 
@@ -144,15 +151,18 @@ def test_landmarks_follow_the_anatomy_through_alignment_and_augmentation(chest_t
     assert torch.corrcoef(torch.stack(values))[0, 1] > 0.97
 
 
-@pytest.mark.parametrize(("task", "network"), [("chest-xray", "cabn"), ("lung-ct", "pcnet"), ("general", "segmenter")])
+@pytest.mark.parametrize(
+    ("task", "network"),
+    [("chest-xray", "cabn"), ("chest-xray", "spots"), ("lung-ct", "pcnet"), ("general", "segmenter")],
+)
 def test_every_tensor_of_training_follows_the_device(task, network, request, tmp_path, monkeypatch):
-    table = request.getfixturevalue("film_table" if network == "cabn" else "chest_table")
+    table = request.getfixturevalue("film_table" if task == "chest-xray" else "chest_table")
     settings = TrainingConfig(
         task,
         network,
         steps=1,
         batch_size=2,
-        patch=[] if network == "cabn" else [32, 32, 32],
+        patch=[] if task == "chest-xray" else [32, 32, 32],
         from_scratch=network == "segmenter",
         architecture={"widths": [8, 16]} if network == "segmenter" else {},
         synthetic_share=0.5,

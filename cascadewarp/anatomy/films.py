@@ -1,13 +1,15 @@
-"""Reading a chest film the right way: head up and bone bright, however it was stored."""
+"""Reading a chest film the right way: head up and bone bright, however it was stored, and past its nodules."""
 
 from dataclasses import replace
 
 import numpy as np
+import torch
 
 from cascadewarp.anatomy.organs import confidence, with_organs
 from cascadewarp.geometry.filters import blur
 from cascadewarp.networks.segmenter import Segmenter
-from cascadewarp.scan import Scan
+from cascadewarp.networks.spots import SpotFinder
+from cascadewarp.scan import Scan, ScanPair
 from cascadewarp.similarity.correlation import weighted_mean
 from cascadewarp.tasks import Task
 
@@ -26,6 +28,16 @@ def as_standard_film(scan: Scan, segmenter: Segmenter, task: Task, invert: bool 
     if invert is None and _lung_brightness(film) > 0:
         return with_organs(_negative(film), segmenter, task)
     return film
+
+
+def without_nodules(pair: ScanPair, finder: SpotFinder) -> ScanPair:
+    """Or the registration would draw a rib onto a new nodule, which would then fade from the subtraction."""
+    films = torch.cat([pair.fixed.intensity.values, pair.moving.intensity.values])
+    fixed, moving = (
+        replace(film, intensity=film.intensity.with_values(values))
+        for film, values in zip((pair.fixed, pair.moving), (films - finder(films)).split(1))
+    )
+    return replace(pair, fixed=fixed, moving=moving)
 
 
 def _negative(film: Scan) -> Scan:

@@ -16,6 +16,7 @@ from cascadewarp.geometry.arrays import to_array, to_tensor
 from cascadewarp.networks.cabn import CABN, CABNArchitecture
 from cascadewarp.networks.pcnet import PCNet, PCNetArchitecture
 from cascadewarp.networks.segmenter import Segmenter, SegmenterArchitecture
+from cascadewarp.networks.spots import SpotFinder, SpotFinderArchitecture
 from cascadewarp.tasks import Task
 
 FORMAT_VERSION = 1
@@ -23,6 +24,7 @@ NETWORKS: dict[str, tuple[type[nn.Module], type]] = {
     "cabn": (CABN, CABNArchitecture),
     "pcnet": (PCNet, PCNetArchitecture),
     "segmenter": (Segmenter, SegmenterArchitecture),
+    "spots": (SpotFinder, SpotFinderArchitecture),
 }
 
 

@@ -15,7 +15,7 @@ from cascadewarp.similarity.mind import mind_ssc
 from cascadewarp.tasks import Task
 
 _LEAST_UNEXPLAINED = 0.2
-_DETAIL_NOISE = 0.004
+_DETAIL_NOISE = 0.001
 _DETAIL_FROM_CORRELATION, _DETAIL_FULL_CORRELATION = 0.6, 0.85
 _NETWORK_LEAD = 1.04
 

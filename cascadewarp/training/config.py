@@ -83,8 +83,8 @@ class TrainingConfig:
     def __post_init__(self) -> None:
         if self.task not in TASKS or self.network not in NETWORKS:
             raise ValueError(f"task must be one of {', '.join(TASKS)}, and network one of {', '.join(NETWORKS)}")
-        if self.network != "segmenter" and (self.network == "cabn") != (TASKS[self.task].dimension == 2):
-            raise ValueError("cabn is for chest-xray, and pcnet for the other tasks")
+        if self.network != "segmenter" and (self.network != "pcnet") != (TASKS[self.task].dimension == 2):
+            raise ValueError("cabn and spots are for chest-xray, and pcnet for the other tasks")
         if not all(isinstance(n, int) and n > 0 for n in (self.steps, self.batch_size, self.checkpoint_steps)):
             raise ValueError("steps, batch_size and checkpoint_steps must be positive whole numbers")
         if not 0 < len(self.classes) <= MAX_ORGANS:

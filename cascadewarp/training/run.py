@@ -17,6 +17,7 @@ from cascadewarp.training.loop import Objective, StepReport, fit
 from cascadewarp.training.pairs import PairSource
 from cascadewarp.training.registration import RegistrationObjective
 from cascadewarp.training.segmentation import SegmentationObjective, with_outlines
+from cascadewarp.training.spots import SpotObjective
 
 
 def train(
@@ -24,7 +25,8 @@ def train(
 ) -> None:
     """Write ``weights.npz``, ``checkpoint.pt`` and ``log.jsonl`` to `folder`, or go on with the run that is there."""
     task = TASKS[config.task]
-    task = replace(task, network_spacing_mm=config.spacing_mm or task.network_spacing_mm)
+    usual_spacing_mm = task.finest_spacing_mm if config.network == "spots" else task.network_spacing_mm
+    task = replace(task, network_spacing_mm=config.spacing_mm or usual_spacing_mm)
     check_folder(folder)
     if (folder / "weights.npz").exists() and not (folder / "checkpoint.pt").exists():
         raise InputError(f"{folder} holds weights but no checkpoint to go on from; pick a new output folder.")
@@ -70,6 +72,8 @@ def _objective(
     # With fewer than four voxels at the coarsest level, oneDNN has returned garbage for bfloat16 weight gradients.
     if len(shape) != task.dimension or any(size % step or size < 4 * step for size in shape):
         raise InputError(f"Give the config a patch of {task.dimension} sides, multiples of {step} from {4 * step} up.")
+    if config.network == "spots":
+        return SpotObjective(network, config, spacing_mm, shape, data.cases, held_out.cases, device)
     if config.network == "segmenter":
         labeled, unlabeled = [c for c in data.cases if c.labels], [c for c in data.cases if not c.labels]
         untrained = network.training  # loaded networks come ready to evaluate
