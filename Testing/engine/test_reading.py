@@ -1,3 +1,8 @@
+import struct
+import zlib
+
+from PIL.PngImagePlugin import putchunk
+
 """Files as scanners, viewers and downloads leave them."""
 
 import gzip
@@ -37,6 +42,17 @@ def write_series(folder, tags_of):
 @pytest.fixture(scope="module")
 def gray(films):
     return (array(films[1]) / 16).astype(np.uint8)
+
+
+def test_a_gray_png_with_alpha_keeps_all_its_16_bits(films, tmp_path):
+    values = array(films[1])
+    rows = np.dstack([values, np.full_like(values, 65535)]).astype(">u2")
+    with (tmp_path / "film.png").open("wb") as file:  # neither ITK nor Pillow writes this kind
+        file.write(b"\x89PNG\r\n\x1a\n")
+        putchunk(file, b"IHDR", struct.pack(">2I5B", *films[1].GetSize(), 16, 4, 0, 0, 0))
+        putchunk(file, b"IDAT", zlib.compress(b"".join(b"\0" + row.tobytes() for row in rows)))
+        putchunk(file, b"IEND")
+    assert np.array_equal(array(read_image(tmp_path / "film.png", "film")), values)
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 from PIL import Image, UnidentifiedImageError
+from PIL.PngImagePlugin import PngImageFile
 
 from cascadewarp.errors import InputError
 from cascadewarp.images.dicom import is_cut_dicom, read_series
@@ -62,6 +63,9 @@ def _read_picture(path: Path, picture: Image.Image, name: str) -> sitk.Image:
         return sitk.GetImageFromArray(np.asarray(picture.convert("L")))
     if picture.mode in ("L", "LA", "I;16") and picture.has_transparency_data:  # ITK cannot read gray with alpha
         return sitk.GetImageFromArray(np.asarray(picture.split()[0]))
+    if isinstance(picture, PngImageFile) and picture.tile[0].args == "LA;16B":  # of which Pillow would keep 8 bits
+        picture.tile = [picture.tile[0]._replace(args="RGBA")]  # the same four bytes a pixel, left as they are
+        return sitk.GetImageFromArray(np.asarray(picture).view(">u2")[..., 0].astype(np.uint16))
     if kind in ("BMP", "JPEG"):  # ITK makes up the rest of a cut one; Pillow raises
         picture.draft(None, (1, 1))
         picture.load()
