@@ -52,7 +52,8 @@ def plant_nodules(
             nodule = contrast * _PROFILES[profile](np.linalg.norm(offsets_mm, axis=-1) / (diameter_mm / 2))
             planted = sitk.GetImageFromArray((sitk.GetArrayViewFromImage(image) + nodule).astype(np.float32))
             planted.CopyInformation(image)
-            kept[profile].append(_kept(plain, *((plain.fixed, planted) if moving else (planted, plain.moving))))
+            if shares_kept := _kept(plain, *((plain.fixed, planted) if moving else (planted, plain.moving))):
+                kept[profile].append(shares_kept)
     print("| Nodule | Kept | Median contrast | Lowest contrast | Diameter |\n" + "| --- " * 5 + "|")
     for profile, shares in kept.items():
         contrasts, diameters = np.transpose(shares)
@@ -63,13 +64,15 @@ def plant_nodules(
         )
 
 
-def _kept(plain: Result, fixed: sitk.Image, moving: sitk.Image) -> tuple[float, float]:
+def _kept(plain: Result, fixed: sitk.Image, moving: sitk.Image) -> tuple[float, float] | None:
     """Contrast and diameter in the subtraction, as shares of those under the transform that never saw the nodule."""
     ideal, found = (
         _subtraction(result) - _subtraction(plain)
         for result in (replace(plain, fixed=fixed, moving=moving), cascadewarp.register(fixed, moving))
     )
     peak = ideal.flat[np.abs(ideal).argmax()]
+    if not peak:  # outside the overlap, where the subtraction is blank
+        return None
     core = ideal / peak > 0.5
     contrast = found[core].mean() / ideal[core].mean()
     nearby = ndimage.binary_dilation(core, iterations=round(core.sum() ** (1 / core.ndim) / 2))
