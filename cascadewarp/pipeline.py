@@ -13,7 +13,7 @@ from cascadewarp.anatomy.films import without_nodules
 from cascadewarp.anatomy.recognition import recognize
 from cascadewarp.errors import InputError
 from cascadewarp.hardware.devices import choose_device, describe_device, gpu_shortcoming, suitable_threads
-from cascadewarp.images.limits import check_extent
+from cascadewarp.images.limits import check_extents
 from cascadewarp.images.preparation import with_mask
 from cascadewarp.images.reading import ImageSource, read_image, read_overlay
 from cascadewarp.options import DeviceName, Options, Polarity, Quality, TaskName
@@ -71,8 +71,7 @@ def register(
             "pick two radiographs or two volumes."
         )
     if dimension == 3:
-        for side, image in (("fixed", fixed_image), ("moving", moving_image)):
-            check_extent(image.GetSize(), image.GetSpacing(), f"The {side} image")
+        check_extents(fixed_image, moving_image)
     masks = [
         None if mask is None else read_overlay(mask, image, f"{side} mask")
         for side, mask, image in [("fixed", fixed_mask, fixed_image), ("moving", moving_mask, moving_image)]

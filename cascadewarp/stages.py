@@ -12,7 +12,7 @@ from cascadewarp.networks.pcnet import PCNet
 from cascadewarp.networks.prediction import predict
 from cascadewarp.networks.weights import Weights
 from cascadewarp.options import Options
-from cascadewarp.refinement.alignment import align, polish
+from cascadewarp.refinement.alignment import align, alignment_spacings_mm, polish
 from cascadewarp.refinement.deformable import refine
 from cascadewarp.refinement.kinship import share_contrast, show_one_patient
 from cascadewarp.refinement.matching import Matcher
@@ -57,7 +57,7 @@ def find_mapping(
     if fast:
         return pair, *starts.popitem()  # the network's, if it ran
     if options.affine_only:
-        matcher = Matcher(pair, task, task.alignment_spacings_mm[-1], task.alignment_anatomy_strength)
+        matcher = Matcher(pair, task, alignment_spacings_mm(pair, task)[-1], task.alignment_anatomy_strength)
         return pair, *matcher.choose({name: Mapping(polish(matcher, start.affine)) for name, start in starts.items()})
     if network:
         starts["network"] = _smoothed(starts["network"], pair, task.start_sigma_mm)

@@ -143,3 +143,10 @@ def test_short_filters_on_large_images_agree_with_numpy_and_scipy_up_to_the_edge
     assert np.allclose(to_array(gradient(values))[0, 0], np.gradient(image)[::-1], atol=1e-5)
     blurred, weight = (ndimage.gaussian_filter(a, 0.7, mode="constant", radius=2) for a in (image, np.ones_like(image)))
     assert np.allclose(to_array(blur(values, 0.7))[0, 0], blurred / weight, atol=1e-5)
+
+
+def test_no_working_grid_outgrows_its_budget(dimension, seed):
+    raster = to_raster(oblique_image(np.random.default_rng(seed), dimension))
+    assert np.prod(raster.shape_at(1e-3)) == pytest.approx(7e6, rel=0.05)
+    assert np.prod(raster.shape_at(1e-3, most_voxels=100_000)) == pytest.approx(100_000, rel=0.1)
+    assert np.allclose(raster.shape_at(1), raster.extent_mm, atol=0.5)

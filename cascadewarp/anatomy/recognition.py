@@ -35,14 +35,20 @@ class Recognized:
 def recognize(fixed: sitk.Image, moving: sitk.Image, options: Options, device: torch.device) -> Recognized:
     ct_count = is_ct(fixed) + is_ct(moving)
     *guesses, last = _candidates(fixed.GetDimension(), ct_count, options, device)
-    for task in guesses if working_zoom(fixed, moving) == 1 else ():  # the segmenters know only human anatomy
-        found = _examine(fixed, moving, task, options, device, guessing=True)
+    images, zoom = {"fixed": fixed, "moving": moving}, working_zoom(fixed, moving)
+
+    def prepared(task: Task) -> dict[str, Scan]:
+        return {side: prepare(image, task, f"{side} image", zoom).to(device) for side, image in images.items()}
+
+    for task in guesses if zoom == 1 else ():  # the segmenters know only human anatomy
+        scans, (narrowest_mm, widest_mm) = prepared(task), task.width_range_mm
+        if not all(narrowest_mm < scan.intensity.extent_mm[-1] < widest_mm for scan in scans.values()):
+            continue  # which spares running the segmenter
+        found = _examine(scans, task, options, device)
         # Segmenters know few MR contrasts, so there one image is proof enough.
-        if found and len(found.unfit) < (1 if ct_count == 2 else 2):
+        if len(found.unfit) < (1 if ct_count == 2 else 2):
             return found
-    found = _examine(fixed, moving, last, options, device, guessing=False)
-    assert found is not None
-    return found
+    return _examine(prepared(last), last, options, device)
 
 
 def _candidates(dimension: int, ct_count: int, options: Options, device: torch.device) -> list[Task]:
@@ -59,18 +65,7 @@ def _candidates(dimension: int, ct_count: int, options: Options, device: torch.d
     return [TASKS[name] for name in names]
 
 
-def _examine(
-    fixed: sitk.Image, moving: sitk.Image, task: Task, options: Options, device: torch.device, guessing: bool
-) -> Recognized | None:
-    """While `guessing`, None for a body too narrow or too wide for the task, which spares running its segmenter."""
-    images = {"fixed": fixed, "moving": moving}
-    plain = {
-        side: prepare(image, task, f"{side} image", working_zoom(fixed, moving)).to(device)
-        for side, image in images.items()
-    }
-    narrowest_mm, widest_mm = task.width_range_mm
-    if guessing and not all(narrowest_mm < scan.intensity.extent_mm[-1] < widest_mm for scan in plain.values()):
-        return None
+def _examine(plain: dict[str, Scan], task: Task, options: Options, device: torch.device) -> Recognized:
     weights = Weights(task.name, {})
     if task is not GENERAL_2D:
         weights = load_weights(options.weights or shipped_weights(task.name), task, device)

@@ -1,7 +1,9 @@
 """A tensor that knows where it lies in the patient."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import permutations
 
 import numpy as np
@@ -11,6 +13,8 @@ from torch import Tensor
 from cascadewarp.geometry.arrays import to_array, to_tensor
 from cascadewarp.geometry.fields import apply_affine, identity_points, sample
 from cascadewarp.geometry.filters import resize
+
+_MOST_VOXELS = 7_000_000  # matching two contrasts takes about 600 bytes for each
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,7 @@ class Raster:
     def dimension(self) -> int:
         return len(self.shape)
 
-    @property
+    @cached_property
     def extent_mm(self) -> np.ndarray:
         """Side lengths, in the order of `shape`."""
         return 2 * np.linalg.norm(self.cube_to_lps_mm[:-1, :-1], axis=0)[::-1]
@@ -36,7 +40,7 @@ class Raster:
     @property
     def voxel_mm(self) -> float:
         """The side of a cube as large as a voxel."""
-        return float((self.extent_mm / self.shape).prod() ** (1 / self.dimension))
+        return self.spacing_for(math.prod(self.shape))
 
     def with_values(self, values: Tensor) -> "Raster":
         return Raster(values, self.cube_to_lps_mm)
@@ -44,16 +48,20 @@ class Raster:
     def resized(self, shape: Sequence[int]) -> "Raster":
         return self.with_values(resize(self.values, shape))
 
-    def at_spacing(self, spacing_mm: float, multiple: int = 1) -> "Raster":
-        return self.resized(self.shape_at(spacing_mm, multiple))
+    def at_spacing(self, spacing_mm: float) -> "Raster":
+        return self.resized(self.shape_at(spacing_mm))
 
     def no_finer_than(self, spacing_mm: float) -> "Raster":
         return self.resized([min(sizes) for sizes in zip(self.shape, self.shape_at(spacing_mm))])
 
-    def shape_at(self, spacing_mm: float, multiple: int = 1) -> tuple[int, ...]:
-        """The shape that comes nearest to `spacing_mm` with sides that `multiple` divides."""
-        smallest = max(multiple, 4)
+    def shape_at(self, spacing_mm: float, multiple: int = 1, most_voxels: int = _MOST_VOXELS) -> tuple[int, ...]:
+        """The shape nearest to `spacing_mm`, or to `most_voxels` if that is coarser; `multiple` divides its sides."""
+        spacing_mm, smallest = max(spacing_mm, self.spacing_for(most_voxels)), max(multiple, 4)
         return tuple(max(smallest, multiple * round(side / spacing_mm / multiple)) for side in self.extent_mm.tolist())
+
+    def spacing_for(self, voxels: float) -> float:
+        """In millimeters: that of a grid of so many cubic voxels."""
+        return (math.prod(self.extent_mm.tolist()) / voxels) ** (1 / self.dimension)
 
     def upright(self) -> "Raster":
         """Axes swapped and flipped so that x, y and z run as nearly as they can to the left, the back and the head."""

@@ -1,6 +1,5 @@
 """The prepare stage: any image becomes an upright, cropped scan of bounded size with intensities in [0, 1]."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -17,11 +16,10 @@ from cascadewarp.images.intensity import is_ct
 from cascadewarp.scan import Scan
 from cascadewarp.tasks import Task
 
-MAX_WORKING_VOXELS = 12_000_000
+_MOST_PREPARED_VOXELS = 12_000_000  # before the empty space is cropped
 _LEAST_HUMAN_SIZE_MM = 70  # the side of a cube as large as the volume
 _ZOOMED_SIZE_MM = 220
 _LONGEST_ZOOMED_SIDE_MM = 400  # so that a thin slab through a person stays near its size
-_MOST_SIZE_RATIO = 20
 _FLAT_BORDER = 0.02  # of the intensity range
 _FRAME_NOISE = 0.04  # likewise
 
@@ -31,13 +29,7 @@ def working_zoom(fixed: sitk.Image, moving: sitk.Image) -> float:
     if fixed.GetDimension() == 2:
         return 1
     sides_mm = np.array([np.multiply(image.GetSize(), image.GetSpacing()) for image in (fixed, moving)])
-    fixed_mm, moving_mm = np.cbrt(sides_mm.prod(1)).tolist()
-    larger_mm = max(fixed_mm, moving_mm)
-    if larger_mm > _MOST_SIZE_RATIO * min(fixed_mm, moving_mm):
-        raise InputError(
-            f"The fixed image is about {fixed_mm:.3g} mm across and the moving image {moving_mm:.3g} mm; "
-            "correct the spacing of the one that is wrong."
-        )
+    larger_mm = float(np.cbrt(sides_mm.prod(1).max()))
     if larger_mm >= _LEAST_HUMAN_SIZE_MM:
         return 1
     return max(1, min(_ZOOMED_SIZE_MM / larger_mm, _LONGEST_ZOOMED_SIDE_MM / float(sides_mm.max())))
@@ -58,7 +50,9 @@ def prepare(image: sitk.Image, task: Task, role: str, zoom: float = 1) -> Scan:
         working = Raster(raster.values, frame)
         working = working.at_spacing(task.finest_spacing_mm)
     else:
-        raster = raster.resized(_bounded_shape(raster, task.finest_spacing_mm / zoom)).upright()
+        shape = raster.shape_at(task.finest_spacing_mm / zoom, most_voxels=_MOST_PREPARED_VOXELS)
+        # Never finer than the original: later stages resample along each axis only as far as they need.
+        raster = raster.resized(np.minimum(raster.shape, shape).tolist()).upright()
         working = Raster(raster.values, np.diag([zoom, zoom, zoom, 1]) @ raster.cube_to_lps_mm)
     low, high = window_hu or _intensity_range(working.values)
     intensity = working.with_values(((working.values - low) / (high - low)).clamp_(0, 1))
@@ -82,15 +76,6 @@ def with_mask(scan: Scan, mask: sitk.Image | None, role: str) -> Scan:
     if not region.values.any():
         raise InputError(f"The {role} is empty or lies outside the anatomy in its image; pick another, or none.")
     return replace(scan, mask=region)
-
-
-def _bounded_shape(raster: Raster, spacing_mm: float) -> list[int]:
-    """Never finer than the original: later stages resample along each axis only as far as they need."""
-    shape = np.minimum(raster.shape, raster.shape_at(spacing_mm))
-    while math.prod(shape.tolist()) > MAX_WORKING_VOXELS:
-        spacing_mm *= 1.05
-        shape = np.minimum(raster.shape, raster.shape_at(spacing_mm))
-    return shape.tolist()
 
 
 def _fill_gaps(values: Tensor) -> Tensor:

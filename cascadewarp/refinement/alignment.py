@@ -21,6 +21,7 @@ _STEPS = 10
 _SETTLED_VOXELS = 0.08
 _SAME_START_VOXELS = 1.5
 _LARGEST_STEP_VOXELS = 2.0
+_MOST_COARSE_VOXELS = 200_000  # of each scan; the search for a shift takes eight times as many
 _RIGID_DAMPING = 1e-3
 _STRETCH_DAMPING = 0.05
 _STRETCH_SPRING = 30.0
@@ -32,7 +33,7 @@ def align(pair: ScanPair, task: Task, roughly: bool = False) -> Tensor:
     by_header = fixed.cube_to_cube(moving)
     centered = by_header.clone()
     centered[:, :-1, -1] = 0
-    coarsest, *finer = task.alignment_spacings_mm
+    coarsest, *finer = alignment_spacings_mm(pair, task)
     matcher = Matcher(pair, task, coarsest, task.alignment_anatomy_strength)
     starts = [_search_shift(pair, centered, coarsest)]
     headers_overlap = by_header[0, :-1, -1].abs().max() < 1
@@ -47,6 +48,12 @@ def align(pair: ScanPair, task: Task, roughly: bool = False) -> Tensor:
     for spacing_mm in finer:
         affine = polish(Matcher(pair, task, spacing_mm, task.alignment_anatomy_strength), affine)
     return affine
+
+
+def alignment_spacings_mm(pair: ScanPair, task: Task) -> list[float]:
+    """The task's, or coarser ones for scans as large as a whole body."""
+    least_mm = max(scan.intensity.spacing_for(_MOST_COARSE_VOXELS) for scan in (pair.fixed, pair.moving))
+    return [spacing_mm * max(1, least_mm / task.alignment_spacings_mm[0]) for spacing_mm in task.alignment_spacings_mm]
 
 
 def polish(matcher: Matcher, affine: Tensor, rigid: bool = False) -> Tensor:

@@ -40,6 +40,7 @@ def refine(
                 done += cost / level.steps
                 on_step(min(1, done / total))
         starts = dict([matcher.choose(starts)])
+        del matcher  # or two levels would be in memory at once
     return starts.popitem()
 
 

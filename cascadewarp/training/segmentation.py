@@ -76,7 +76,7 @@ def with_outlines(cases: Sequence[Case], segmenter: Segmenter, spacing_mm: float
 
 @torch.no_grad()
 def _outline(image: Raster, segmenter: Segmenter, spacing_mm: float, config: TrainingConfig) -> Raster:
-    values = image.at_spacing(spacing_mm, segmenter.size_multiple).values
+    values = image.resized(image.shape_at(spacing_mm, segmenter.size_multiple)).values
     logits = segmenter(values.to(next(segmenter.parameters()).device))
     label_of = torch.tensor([0, *(group[0] for group in config.classes)], dtype=torch.uint8)
     return image.with_values(label_of[resize(logits, image.shape).max(1, keepdim=True).indices.cpu()])
