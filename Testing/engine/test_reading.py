@@ -1,11 +1,8 @@
-import struct
-import zlib
-
-from PIL.PngImagePlugin import putchunk
-
 """Files as scanners, viewers and downloads leave them."""
 
 import gzip
+import struct
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +11,7 @@ import pytest
 import SimpleITK as sitk
 from measures import array, inner_points, mean_distance, moved
 from PIL import Image
+from PIL.PngImagePlugin import putchunk
 from pydicom.data import get_testdata_file
 
 import cascadewarp
