@@ -25,7 +25,7 @@ from cascadewarp.stages import Progress, find_mapping
 from cascadewarp.transform.export import affine_lps_mm, covering_field, to_transform
 
 
-@torch.no_grad()
+@torch.inference_mode()
 def register(
     fixed: ImageSource,
     moving: ImageSource,

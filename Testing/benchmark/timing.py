@@ -59,8 +59,9 @@ def _weights_without_network(task: str, scratch: Path) -> Path:
     from cascadewarp.networks.weights import Weights, load_weights, save_weights, shipped_weights
 
     networks = load_weights(shipped_weights(task), None, torch.device("cpu")).networks
-    path = scratch / "segmenter.npz"
-    save_weights(Weights(task, {name: network for name, network in networks.items() if name == "segmenter"}), path)
+    others = {name: network for name, network in networks.items() if name not in ("cabn", "pcnet")}
+    path = scratch / "others.npz"
+    save_weights(Weights(task, others), path)
     return path
 
 

@@ -14,9 +14,10 @@ _MOST_TAPS = 5  # up to this, adding shifted copies is faster than multiplying
 
 
 class AxisFilter:
+    @torch.inference_mode(False)  # training shares the cached filters, and cannot use what inference mode makes
     def __init__(self, matrix: Tensor, device: torch.device) -> None:
         """`matrix` is ``(new size, old size)``."""
-        self.matrix = matrix.float().to(device)
+        self.matrix = matrix.to(device, torch.float32, copy=True)
         self.new_size, self.old_size = matrix.shape
 
     def __call__(self, values: Tensor, axis: int) -> Tensor:

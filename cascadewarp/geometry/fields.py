@@ -98,11 +98,13 @@ def _sample_slices(volume: Tensor, points: Tensor) -> Tensor:
 
 
 @lru_cache(maxsize=16)
+@torch.inference_mode(False)  # training shares this cache, and cannot use what inference mode makes
 def _identity_points(shape: tuple[int, ...], device: torch.device) -> Tensor:
     axes = [(2 * torch.arange(size, device=device) + 1) / size - 1 for size in shape]
     return torch.stack(torch.meshgrid(*axes, indexing="ij")[::-1])[None]
 
 
 @lru_cache(maxsize=64)
+@torch.inference_mode(False)
 def _voxel_size(shape: tuple[int, ...], device: torch.device) -> Tensor:
     return torch.tensor([2 / size for size in reversed(shape)], device=device).view(1, -1, *[1] * len(shape))

@@ -45,7 +45,7 @@ def _works(name: str, dimension: int) -> bool:
 
 
 def _forward_and_backward(name: str, dimension: int) -> torch.Tensor:
-    with torch.enable_grad():
+    with torch.inference_mode(False), torch.enable_grad():
         image = torch.ones(1, 1, *[4] * dimension, device=name, requires_grad=True)
         convolve = functional.conv2d if dimension == 2 else functional.conv3d
         points = torch.zeros(*image.shape[1:], dimension, device=name)
