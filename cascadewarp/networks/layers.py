@@ -2,18 +2,30 @@
 
 from contextlib import AbstractContextManager
 from functools import cache
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 
 LEAK = 0.1
+_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+
+
+class _VolumeConvolution(nn.Conv3d):
+    """In float32, torch keeps oneDNN from a lone volume under about 36 voxels a side, and is 5 to 10 times slower."""
+
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        if input.is_cpu and torch.backends.mkldnn.is_available() and not _has_bfloat16(input.device):
+            padding = cast(tuple[int, ...], self.padding)
+            return torch.mkldnn_convolution(input, weight, bias, padding, self.stride, self.dilation, self.groups)
+        return super()._conv_forward(input, weight, bias)
 
 
 def convolution(
     dimension: int, inputs: int, outputs: int, size: int = 3, stride: int = 1, bias: bool = True
 ) -> nn.Conv2d | nn.Conv3d:
     """Keeps the resolution, or divides it by `stride`."""
-    kind = nn.Conv2d if dimension == 2 else nn.Conv3d
+    kind = nn.Conv2d if dimension == 2 else _VolumeConvolution
     return kind(inputs, outputs, size, stride, (size - 1) // 2, bias=bias)
 
 
@@ -34,7 +46,14 @@ def near_zero(layer: nn.Module) -> nn.Module:
 
 
 def channels_last(values: Tensor) -> Tensor:
-    return values.contiguous(memory_format=torch.channels_last if values.ndim == 4 else torch.channels_last_3d)
+    return values.contiguous(memory_format=_CHANNELS_LAST[values.ndim])
+
+
+def store_kernels_channels_last(network: nn.Module) -> None:
+    """Or each call would reorder them, and a convolution of one channel would put its result's channels first."""
+    for kernel in network.parameters():
+        if kernel.ndim in _CHANNELS_LAST:
+            kernel.data = kernel.data.to(memory_format=_CHANNELS_LAST[kernel.ndim], copy=True)
 
 
 def reduced_precision(device: torch.device) -> AbstractContextManager:

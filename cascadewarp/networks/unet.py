@@ -1,7 +1,8 @@
 """The small U-Net that the segmenter and the spot finder are built on."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
+from typing import Any, cast
 
 from torch import Tensor, nn
 
@@ -13,10 +14,10 @@ class UNet(nn.Module):
         super().__init__()
         n, steps = dimension, list(pairwise(widths))
         self.size_multiple = 2 ** len(steps)
-        self.stem = _unit(n, inputs, widths[0])
-        self.down = nn.ModuleList(nn.Sequential(_unit(n, a, b, stride=2), _unit(n, b, b)) for a, b in steps)
+        self.stem = _Unit(n, inputs, widths[0])
+        self.down = nn.ModuleList(nn.Sequential(_Unit(n, a, b, stride=2), _Unit(n, b, b)) for a, b in steps)
         self.enlarge = nn.ModuleList(doubling_convolution(n, b, a, 2) for a, b in steps)
-        self.merge = nn.ModuleList(_unit(n, a, a) for a, _ in steps)
+        self.merge = nn.ModuleList(_Unit(n, a, a) for a, _ in steps)
         self.head = convolution(n, widths[0], outputs, size=1)
 
     def features(self, values: Tensor) -> Tensor:
@@ -26,12 +27,20 @@ class UNet(nn.Module):
             levels.append(down(levels[-1]))
         features = levels.pop()
         for enlarge, merge in zip(self.enlarge[::-1], self.merge[::-1]):
-            features = merge(enlarge(features) + levels.pop())
+            features = merge(enlarge(features).add_(levels.pop()))
         return features
 
 
-def _unit(dimension: int, inputs: int, outputs: int, stride: int = 1) -> nn.Module:
-    norm = nn.BatchNorm2d if dimension == 2 else nn.BatchNorm3d
-    return nn.Sequential(
-        convolution(dimension, inputs, outputs, stride=stride, bias=False), norm(outputs), activation()
-    )
+class _Unit(nn.Sequential):
+    def __init__(self, dimension: int, inputs: int, outputs: int, stride: int = 1) -> None:
+        norm = nn.BatchNorm2d if dimension == 2 else nn.BatchNorm3d
+        super().__init__(convolution(dimension, inputs, outputs, stride=stride, bias=False), norm(outputs), activation())
+
+    def forward(self, input: Tensor) -> Tensor:
+        """Outside training, the norm is folded into the kernel, which spares a pass over the features."""
+        if self.training:
+            return super().forward(input)
+        layer, norm, activate = cast(Iterable[Any], self)
+        gain = norm.weight * (norm.running_var + norm.eps).rsqrt_()
+        kernel = layer.weight * gain.view(-1, *[1] * (input.ndim - 1))
+        return activate(layer._conv_forward(input, kernel, norm.bias.addcmul(norm.running_mean, gain, value=-1)))

@@ -14,6 +14,7 @@ from torch import nn
 from cascadewarp.errors import InputError
 from cascadewarp.geometry.arrays import to_array, to_tensor
 from cascadewarp.networks.cabn import CABN, CABNArchitecture
+from cascadewarp.networks.layers import store_kernels_channels_last
 from cascadewarp.networks.pcnet import PCNet, PCNetArchitecture
 from cascadewarp.networks.segmenter import Segmenter, SegmenterArchitecture
 from cascadewarp.networks.spots import SpotFinder, SpotFinderArchitecture
@@ -81,6 +82,7 @@ def _load(path: Path, _modified_ns: int, device: torch.device) -> Weights:
             networks = {name: build_network(name, architecture) for name, architecture in header["networks"].items()}
             for name, network in networks.items():
                 network.load_state_dict({key: to_tensor(arrays[f"{name}.{key}"]) for key in network.state_dict()})
+                store_kernels_channels_last(network)
                 network.to(device).eval().requires_grad_(False)
             return Weights(header["task"], networks)
     except InputError:
