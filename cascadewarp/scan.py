@@ -9,7 +9,6 @@ from torch import Tensor
 
 from cascadewarp.geometry.arrays import to_tensor
 from cascadewarp.geometry.fields import inside, sample
-from cascadewarp.geometry.filters import blur
 from cascadewarp.geometry.mapping import Mapping
 from cascadewarp.geometry.raster import Raster
 from cascadewarp.similarity.overlap import encode_organs
@@ -41,8 +40,7 @@ class Scan:
         """1 in and just round the organs, falling to 0 away from them."""
         assert self.anatomy is not None
         organs = self.anatomy.with_values(self.anatomy.values.sum(1, keepdim=True))
-        organs = organs.no_finer_than(SURROUNDINGS_FROM_MM / 3)
-        return (3 * blur(organs.values, round(SURROUNDINGS_FROM_MM / organs.voxel_mm, 1))).clamp(max=1)
+        return (3 * organs.no_finer_than(SURROUNDINGS_FROM_MM / 3).blurred(SURROUNDINGS_FROM_MM).values).clamp(max=1)
 
     def to(self, device: torch.device) -> "Scan":
         return replace(self, intensity=self.intensity.with_values(self.intensity.values.to(device)))

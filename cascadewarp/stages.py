@@ -3,9 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from torch import Tensor
-
-from cascadewarp.geometry.filters import blur, resize
+from cascadewarp.geometry.filters import resize
 from cascadewarp.geometry.mapping import Mapping
 from cascadewarp.networks.cabn import CABN
 from cascadewarp.networks.pcnet import PCNet
@@ -59,23 +57,29 @@ def find_mapping(
     if options.affine_only:
         matcher = Matcher(pair, task, alignment_spacings_mm(pair, task)[-1], task.alignment_anatomy_strength)
         return pair, *matcher.choose({name: Mapping(polish(matcher, start.affine)) for name, start in starts.items()})
-    if network:
-        starts["network"] = _smoothed(starts["network"], pair, task.start_sigma_mm)
+    if network and task.start_sigma_mm:
+        starts["network"] = _coarsened(starts["network"], pair, task.start_sigma_mm)
     return pair, *refined(starts, task.best if options.quality == "best" else task.standard, 0.35, 0.9)
 
 
 def _network_start(network: CABN | PCNet, pair: ScanPair, task: Task, starts: Starts, options: Options) -> Mapping:
     affine = pair.fixed.intensity.cube_to_cube(pair.moving.intensity) if network.aligns else starts["alignment"].affine
-    mapping = predict(network, pair, task, affine, options.smoothness)[0 if options.affine_only else -1]
+    mapping = predict(network, pair, task, affine, options)[0 if options.affine_only else -1]
     if task.surroundings_weight < 1:  # arms and necks differ too much for its detail to mean anything there
-        return _smoothed(mapping, pair, SURROUNDINGS_FROM_MM, but=pair.fixed.near_organs)
+        return _smoothed_away_from_organs(mapping, pair)
     return mapping
 
 
-def _smoothed(mapping: Mapping, pair: ScanPair, sigma_mm: float, but: Tensor | None = None) -> Mapping:
-    """`but` is 1 where the field is to stay as it is."""
+def _smoothed_away_from_organs(mapping: Mapping, pair: ScanPair) -> Mapping:
     if mapping.displacement is None:
         return mapping
     field = pair.fixed.intensity.with_values(mapping.displacement)
-    smooth = blur(field.values, round(sigma_mm / field.voxel_mm, 1))
-    return Mapping(mapping.affine, smooth if but is None else smooth.lerp(field.values, resize(but, field.shape)))
+    smooth = field.blurred(SURROUNDINGS_FROM_MM).values
+    return Mapping(mapping.affine, smooth.lerp(field.values, resize(pair.fixed.near_organs, field.shape)))
+
+
+def _coarsened(mapping: Mapping, pair: ScanPair, sigma_mm: float) -> Mapping:
+    """Smoothed, and on no finer a grid than it then needs: every step of the refinement pays for that grid."""
+    assert mapping.displacement is not None
+    field = pair.fixed.intensity.with_values(mapping.displacement)
+    return Mapping(mapping.affine, field.blurred(sigma_mm).no_finer_than(sigma_mm / 2).values)

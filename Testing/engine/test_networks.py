@@ -47,6 +47,19 @@ def test_the_published_pcnet_has_the_published_layers_and_starts_at_the_identity
     assert (jacobian_determinant(mapping.displacement) - 1).abs().mean() < 0.05
 
 
+@pytest.mark.parametrize("dimension", [2, 3])
+def test_a_loaded_segmenter_computes_what_torchs_own_layers_do(dimension, tmp_path):
+    network = build_network("segmenter", {"dimension": dimension, "widths": [8, 16]})
+    image = torch.rand(1, 1, *[12] * dimension)
+    for norm in (layer for layer in network.modules() if hasattr(layer, "running_var")):
+        for values in (norm.weight.data, norm.bias.data, norm.running_mean, norm.running_var):
+            values.uniform_(0.5, 2)
+    save_weights(Weights("general", {"segmenter": network}), tmp_path / "w.npz")
+    stem = load_weights(tmp_path / "w.npz", None, CPU).networks["segmenter"].stem
+    convolve = torch.conv2d if dimension == 2 else torch.conv3d
+    assert torch.allclose(stem(image), stem[2](stem[1](convolve(image, stem[0].weight, padding=1))), atol=1e-5)
+
+
 def test_weights_survive_a_file_to_half_precision(tmp_path):
     network = build_network("cabn", {"passes": 1})
     save_weights(Weights("chest-xray", {"cabn": network}), tmp_path / "w.npz")

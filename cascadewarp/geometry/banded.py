@@ -4,8 +4,11 @@ import math
 from collections.abc import Sequence
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from cascadewarp.geometry.arrays import to_array
 
 _LEAST_BLOCK_ROWS = 16
 _FEW_PRODUCTS = 4
@@ -22,8 +25,11 @@ class AxisFilter:
 
     def __call__(self, values: Tensor, axis: int) -> Tensor:
         shape = values.shape
+        dense = values.requires_grad or not values.is_cpu or values.numel() * self.new_size < _SPARSE_FROM_PRODUCTS
+        if dense and len(shape) == 4:  # on small pictures, reshaping would take as long as the product
+            return self.matrix @ values if axis == 2 else values @ self.matrix.T
         lines = values.reshape(-1, self.old_size, math.prod(shape[axis + 1 :]))
-        if values.requires_grad or not values.is_cpu or values.numel() * self.new_size < _SPARSE_FROM_PRODUCTS:
+        if dense:
             filtered = _multiply(self.matrix, lines)
         elif self._taps:
             filtered = self._by_shifts(lines.contiguous())
@@ -67,10 +73,10 @@ class AxisFilter:
         """Runs of rows without their zero columns, which makes the cost linear in the number of voxels."""
         band_rows = int(self.matrix[self.new_size // 2].count_nonzero()) * self.new_size // self.old_size
         height = _LEAST_BLOCK_ROWS * math.ceil((band_rows + 1) / _LEAST_BLOCK_ROWS)
-        blocks = []
+        blocks, nonzero = [], to_array(self.matrix) != 0
         for start in range(0, self.new_size, height):
             rows = slice(start, start + height)
-            used = self.matrix[rows].any(0).nonzero()
+            used = np.flatnonzero(nonzero[rows].any(0))
             columns = slice(int(used[0]), int(used[-1]) + 1)
             blocks.append((rows, columns, self.matrix[rows, columns].contiguous()))
         return blocks

@@ -81,9 +81,9 @@ def _linear(old_size: int, new_size: int, extrapolate: bool, device: torch.devic
     if extrapolate and old_size > 1:
         weights = interpolation_matrix(_centers(new_size) * old_size - 0.5, old_size)
     else:
-        distance = (_centers(new_size)[:, None] - _centers(old_size)).abs() * min(old_size, new_size)
-        weights = (1 - distance).clamp(min=0)
-    return AxisFilter(weights / weights.sum(1, keepdim=True), device)
+        new, old = (_centers(size) * min(old_size, new_size) for size in (new_size, old_size))
+        weights = (new[:, None] - old).abs_().neg_().add_(1).clamp_(min=0)
+    return AxisFilter(weights.div_(weights.sum(1, keepdim=True)), device)
 
 
 @lru_cache(maxsize=64)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from cascadewarp.geometry.arrays import to_array, to_tensor
 from cascadewarp.geometry.fields import apply_affine, identity_points, sample
-from cascadewarp.geometry.filters import resize
+from cascadewarp.geometry.filters import blur, resize
 
 _MOST_VOXELS = 7_000_000  # matching two contrasts takes about 600 bytes for each
 
@@ -47,6 +47,10 @@ class Raster:
 
     def resized(self, shape: Sequence[int]) -> "Raster":
         return self.with_values(resize(self.values, shape))
+
+    def blurred(self, sigma_mm: float) -> "Raster":
+        """For nearly cubic voxels. The width is rounded, so that scans of similar size share their filters."""
+        return self.with_values(blur(self.values, round(sigma_mm / self.voxel_mm, 1)))
 
     def at_spacing(self, spacing_mm: float) -> "Raster":
         return self.resized(self.shape_at(spacing_mm))

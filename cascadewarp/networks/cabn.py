@@ -37,13 +37,16 @@ class CABN(nn.Module):
         self.ccab = CCAB(_CHANNELS, architecture.affine_widths)
         self.bub = BUB(4 * _CHANNELS, architecture.side, architecture.bspline_widths)
 
-    def forward(self, fixed: Tensor, moving: Tensor, smoothness: Tensor) -> list[Mapping]:
-        """The mapping after CCAB and after each pass of BUB. Images are ``(batch, intensity and lungs, y, x)``."""
+    def forward(self, fixed: Tensor, moving: Tensor, smoothness: Tensor, roughly: bool = False) -> list[Mapping]:
+        """The mapping after CCAB and after each pass of BUB, of which `roughly` makes only one.
+
+        Images are ``(batch, intensity and lungs, y, x)``.
+        """
         shape = (self.architecture.side,) * 2
         fixed, moving = (_even_contrast(resize(image, shape)) for image in (fixed, moving))
         stages = [Mapping(self.ccab(fixed, moving))]
         affine = stages[0].affine.detach()  # each stage learns from its own loss
-        for _ in range(self.architecture.passes):
+        for _ in range(1 if roughly else self.architecture.passes):
             with torch.no_grad():
                 images = _compare(fixed, sample(moving, stages[-1].points(shape)))
             step = evaluate_bspline(self.bub(images, smoothness), (2 * CONTROL_CELLS,) * 2)

@@ -85,7 +85,7 @@ class PCNet(nn.Module):
             self.blocks.append(block)
             width = block.outputs
 
-    def forward(self, fixed: Tensor, moving: Tensor, smoothness: Tensor) -> list[Mapping]:
+    def forward(self, fixed: Tensor, moving: Tensor, smoothness: Tensor, roughly: bool = False) -> list[Mapping]:
         """One mapping, for aligned images ``(batch, intensity and any organs, z, y, x)``."""
         fixed, moving = self._inputs(fixed), self._inputs(moving)
         with reduced_precision(fixed.device):

@@ -8,19 +8,21 @@ from cascadewarp.geometry.filters import resize
 from cascadewarp.geometry.mapping import Mapping
 from cascadewarp.networks.cabn import CABN
 from cascadewarp.networks.pcnet import PCNet
+from cascadewarp.options import Options
 from cascadewarp.scan import Scan, ScanPair
 from cascadewarp.similarity.overlap import encode_organs
 from cascadewarp.tasks import Task
 
 
-def predict(network: CABN | PCNet, pair: ScanPair, task: Task, start: Tensor, smoothness: float) -> list[Mapping]:
+def predict(network: CABN | PCNet, pair: ScanPair, task: Task, start: Tensor, options: Options) -> list[Mapping]:
     """The mapping after each stage of `network`, which sees the moving scan through the affine `start`."""
     shape = pair.fixed.intensity.shape_at(task.network_spacing_mm, network.size_multiple)
     if max(shape) == network.size_multiple:  # one voxel at the coarsest level could not be normalized
         shape = tuple(2 * size for size in shape)
     fixed = _channels(pair.fixed, shape)
     moving = _channels(pair.moving, pair.moving.intensity.shape_at(task.network_spacing_mm))
-    stages = network(fixed, sample(moving, Mapping(start).points(shape)), fixed.new_tensor([smoothness]))
+    moving = sample(moving, Mapping(start).points(shape))
+    stages = network(fixed, moving, fixed.new_tensor([options.smoothness]), roughly=options.quality != "fast")
     return [Mapping(start @ stage.affine, stage.displacement) for stage in stages]
 
 

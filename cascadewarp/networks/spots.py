@@ -28,7 +28,8 @@ class SpotFinder(UNet):
 
     def forward(self, films: Tensor) -> Tensor:
         """What nodules add to intensities in [0, 1], on a grid whose sides `size_multiple` divides."""
-        detail = (films - blur(films, _BACKGROUND_SIGMA_PIXELS)) / _TYPICAL_CONTRAST
+        blocks = functional.pixel_unshuffle(films, _BLOCK_PIXELS)
+        background = blur(blocks.mean(1, keepdim=True), _BACKGROUND_SIGMA_PIXELS / _BLOCK_PIXELS)
         with reduced_precision(films.device):
-            blocks = self.head(self.features(functional.pixel_unshuffle(detail, _BLOCK_PIXELS)))
+            blocks = self.head(self.features((blocks - background) / _TYPICAL_CONTRAST))
         return functional.pixel_shuffle(blocks.float().contiguous(), _BLOCK_PIXELS) * _TYPICAL_CONTRAST

@@ -34,7 +34,9 @@ class UNet(nn.Module):
 class _Unit(nn.Sequential):
     def __init__(self, dimension: int, inputs: int, outputs: int, stride: int = 1) -> None:
         norm = nn.BatchNorm2d if dimension == 2 else nn.BatchNorm3d
-        super().__init__(convolution(dimension, inputs, outputs, stride=stride, bias=False), norm(outputs), activation())
+        super().__init__(
+            convolution(dimension, inputs, outputs, stride=stride, bias=False), norm(outputs), activation()
+        )
 
     def forward(self, input: Tensor) -> Tensor:
         """Outside training, the norm is folded into the kernel, which spares a pass over the features."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from cascadewarp.geometry.filters import blur, resize
+from cascadewarp.geometry.filters import resize
 from cascadewarp.geometry.mapping import Mapping
 from cascadewarp.refinement.deformable import refine
 from cascadewarp.scan import ScanPair
@@ -26,7 +26,7 @@ def extend_to_body(
     displacement = field.sampled_on(grid, outside="border").values * cube_scales
     affine = pair.moving.intensity.cube_to_cube(moving.intensity) @ mapping.affine @ to_whole.inverse()
 
-    near_organs = 4 * blur(organs.sampled_on(grid).values, round(_SEAM_MM / grid.voxel_mm, 1))
+    near_organs = 4 * organs.sampled_on(grid).blurred(_SEAM_MM).values
     free = (1 - near_organs).clamp_(min=0)
     start = resize(displacement, grid.shape_at(2 * task.body[0].spacing_mm), extrapolate=True)
     bodies = ScanPair(replace(fixed, mask=grid.with_values(free)), moving)
