@@ -58,6 +58,7 @@ class Task:
     # The verdict: with less agreement than the first, check; than the second, failed
     least_agreement: tuple[float, float]
     judged_spacing_mm: float = 6
+    needs_whole_organs: bool = False  # their outlines lead, with little texture to show what part of them is there
 
 
 # Level(spacing_mm, cell_mm, steps, step_sigma_cells, field_sigma_cells, anatomy_strength)
@@ -123,6 +124,7 @@ _ABDOMEN_CT_MR = Task(
     best=(Level(8, 12, 24, 1.5, 0.6, 50), Level(5, 10, 20, 2, 0.7, 30), Level(3, 6, 10, 2.5, 0.7, 20)),
     least_agreement=(0.38, 0.25),
     judged_spacing_mm=8,
+    needs_whole_organs=True,
 )
 _BRAIN_MR = Task(
     name="brain-mr",

@@ -81,6 +81,13 @@ def test_an_oblique_scan_a_metre_away_is_found(chests, chest_result):
     )
 
 
+def test_a_scan_that_lies_far_from_its_headers_direction_is_not_ok(chests):
+    header_change = sitk.Euler3DTransform((0, 0, 0), 0, 0, np.radians(43))
+    report = cascadewarp.register(chests[0], sitk.TransformGeometry(chests[1], header_change), quality="fast").report
+    assert report["verdict"] == "check"
+    assert "had to be turned by 4" in " ".join(report["warnings"])
+
+
 def in_other_units(volume, factor):
     scaled = sitk.Image(volume)
     scaled.SetSpacing(np.multiply(volume.GetSpacing(), factor).tolist())

@@ -1,13 +1,24 @@
 """How well two registered scans agree, on a scale that is the same for every pair of a task."""
 
-from cascadewarp.geometry.fields import squared_norm
+from cascadewarp.geometry.fields import inside, sample, squared_norm
 from cascadewarp.geometry.filters import blur
 from cascadewarp.geometry.mapping import Mapping
 from cascadewarp.scan import ScanPair
 from cascadewarp.similarity.correlation import LocalNCC, weighted_mean
 from cascadewarp.similarity.mind import mind_ssc
+from cascadewarp.similarity.overlap import soft_dice
 
 _NOISE = 0.01
+
+
+def outline_agreement(pair: ScanPair, mapping: Mapping) -> float:
+    """The Dice overlap of all organs together, where both scans have a view; 1 without outlines."""
+    if not (pair.fixed.anatomy and pair.moving.anatomy):
+        return 1
+    points = mapping.points(pair.fixed.anatomy.shape)
+    fixed, moving = (organs.values.sum(1, keepdim=True) for organs in (pair.fixed.anatomy, pair.moving.anatomy))
+    overlap = inside(points)
+    return float(soft_dice(fixed * overlap, sample(moving, points) * overlap))
 
 
 def agreement(pair: ScanPair, mapping: Mapping, spacing_mm: float) -> float:

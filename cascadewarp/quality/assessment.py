@@ -1,5 +1,6 @@
 """The verdict on a registration, with the figures behind it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,13 +12,19 @@ from cascadewarp.geometry.filters import resize
 from cascadewarp.geometry.jacobian import jacobian_determinant
 from cascadewarp.geometry.mapping import Mapping
 from cascadewarp.options import Options
-from cascadewarp.quality.agreement import agreement
+from cascadewarp.quality.agreement import agreement, outline_agreement
+from cascadewarp.quality.coverage import covers_organs_unequally, cuts_off_lungs
 from cascadewarp.quality.mirroring import seems_mirrored
 from cascadewarp.scan import ScanPair
+from cascadewarp.tasks import Task
+from cascadewarp.transform.export import affine_lps_mm
 
 _GRADES = ("ok", "check", "failed")
 _LEAST_OVERLAP = (0.4, 0.1)  # for ok, and for check
 _MOST_STRETCH = 12  # volume ratio, either way, at the 1st and 99th percentile near the organs
+_LEAST_OUTLINE_DICE = 0.945
+_MOST_ELONGATION = 1.8
+_MOST_TURN_DEG = 40  # the alignment seldom finds a larger one
 _UNREFINED_SHARE = 0.9  # of the agreement that refinement reaches
 _AFFINE_SHARE = 0.6
 
@@ -41,18 +48,25 @@ def assess(found: Recognized, mapping: Mapping, options: Options) -> Assessment:
     mean_ratio = float(ratios[seen].mean()) if seen.any() else 1.0
     judged = seen & (to_array(resize(pair.fixed.near_organs, shape)) > 0.9) if pair.fixed.anatomy else seen
     low, high = np.percentile(ratios[judged], [1, 99]) / mean_ratio if judged.any() else (1, 1)
+    # A film's header says neither which way is up nor how long its sides are.
+    turn_deg, elongation = _turn_and_elongation(affine_lps_mm(mapping, pair)) if task.dimension == 3 else (0, 1)
     correlation = agreement(pair, mapping, spacing_mm)
     attainable = _AFFINE_SHARE if options.affine_only else _UNREFINED_SHARE if options.quality == "fast" else 1
 
     findings = [("check", f"The {side} image does not look like the task {task.name}.") for side in found.unfit]
     findings += _below(overlap, _LEAST_OVERLAP, f"Only {overlap:.0%} of the smaller image overlaps the other.")
     findings += _below(correlation / attainable, task.least_agreement, "The images match poorly after registration.")
-    if max(high, 1 / max(low, 1e-6)) > _MOST_STRETCH:
+    if max(high, 1 / max(low, 1e-6)) > _MOST_STRETCH or elongation > _MOST_ELONGATION:
         findings.append(("check", "Parts of the image are stretched or squeezed implausibly far."))
     if pair.fixed.intensity.values.equal(pair.moving.intensity.values):
         findings.append(("check", "The fixed and the moving image have the same pixels."))
-    if not found.unfit and seems_mirrored(pair):
-        findings.append(("check", "One film seems to be mirrored: the heart lies on opposite sides in the two."))
+    if turn_deg > _MOST_TURN_DEG:
+        findings.append(("check", f"The moving image had to be turned by {turn_deg:.0f}° against its header."))
+    fitted_all_over = attainable == 1 and not (pair.fixed.mask or pair.moving.mask)
+    if fitted_all_over and outline_agreement(pair, mapping) < _LEAST_OUTLINE_DICE:
+        findings.append(("check", "The organs' outlines still differ after registration."))
+    if not found.unfit:
+        findings += [("check", sentence) for sentence in _anatomical_doubts(pair, task, mapping, shape)]
 
     frame_ratio = abs(float(np.linalg.det(pair.moving.cube_to_lps_mm) / np.linalg.det(pair.fixed.cube_to_lps_mm)))
     return Assessment(
@@ -65,6 +79,23 @@ def assess(found: Recognized, mapping: Mapping, options: Options) -> Assessment:
             "jacobian_divided_by": frame_ratio * cube_ratio * mean_ratio if task.nominal_side_mm else 1.0,
         },
     )
+
+
+def _turn_and_elongation(affine_mm: np.ndarray) -> tuple[float, float]:
+    """The rotation in degrees, and the largest scale factor over the smallest."""
+    left, scales, right = np.linalg.svd(affine_mm[:-1, :-1])
+    return np.degrees(np.arccos(np.clip((np.trace(left @ right) - 1) / 2, -1, 1))), scales[0] / scales[-1]
+
+
+def _anatomical_doubts(pair: ScanPair, task: Task, mapping: Mapping, shape: tuple[int, ...]) -> Iterator[str]:
+    """Ways in which a wrong alignment can match as well as a right one."""
+    if seems_mirrored(pair):
+        yield "One film seems to be mirrored: the heart lies on opposite sides in the two."
+    for side, scan in (("fixed", pair.fixed), ("moving", pair.moving)):
+        if cuts_off_lungs(scan):
+            yield f"The {side} film cuts off part of the lungs."
+    if task.needs_whole_organs and covers_organs_unequally(pair, mapping, shape):
+        yield "One scan shows much less of the organs than the other."
 
 
 def _remarks(pair: ScanPair, options: Options) -> list[str]:

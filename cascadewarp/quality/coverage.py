@@ -1,0 +1,41 @@
+"""Noticing organs that an image cuts short. What is left of one gets stretched onto the whole, and matches it well."""
+
+import numpy as np
+
+from cascadewarp.geometry.arrays import to_array
+from cascadewarp.geometry.fields import inside, sample
+from cascadewarp.geometry.jacobian import jacobian_determinant
+from cascadewarp.geometry.mapping import Mapping
+from cascadewarp.scan import Scan, ScanPair
+
+_EDGE_PIXELS = 3  # of the outline, which often stops just short of the edge
+_CUT_FROM_SHARE = 0.55  # of the lungs' widest extent along that edge; a clipped apex or angle stays below
+_LEAST_SIZE_RATIO = 0.5  # of all organs together; between two people it is seldom less
+_LEAST_SHARE_IN_VIEW = 0.6
+
+
+def cuts_off_lungs(film: Scan) -> bool:
+    if film.anatomy is None or film.anatomy.dimension != 2:
+        return False
+    lungs = to_array(film.anatomy.values)[0].sum(0)
+    return any(
+        max(widths[:_EDGE_PIXELS].max(), widths[-_EDGE_PIXELS:].max()) > _CUT_FROM_SHARE * max(1, widths.max())
+        for widths in (lungs.sum(0), lungs.sum(1))
+    )
+
+
+def covers_organs_unequally(pair: ScanPair, mapping: Mapping, shape: tuple[int, ...]) -> bool:
+    """Whether one scan holds far less of the organs, or much of them falls outside it."""
+    if not (pair.fixed.anatomy and pair.moving.anatomy):
+        return False
+    smaller, larger = sorted(sum(scan.organ_sizes) for scan in (pair.fixed, pair.moving))
+    fixed, moving = (
+        organs.values.sum(1, keepdim=True) for organs in (pair.fixed.anatomy.resized(shape), pair.moving.anatomy)
+    )
+    points = mapping.points(shape)
+    volumes = jacobian_determinant(mapping.displacement_on(shape)) * abs(np.linalg.det(to_array(mapping.affine[0])))
+    in_view = inside(points)
+    return smaller < _LEAST_SIZE_RATIO * larger or any(
+        (part * in_view).mean() < _LEAST_SHARE_IN_VIEW * whole.mean()
+        for part, whole in [(fixed, fixed), (sample(moving, points) * volumes, moving)]
+    )
