@@ -16,6 +16,11 @@ class Mapping:
     affine: Tensor  # (batch, dimension + 1, dimension + 1)
     displacement: Tensor | None = None  # (batch, dimension, ...), at any resolution
 
+    @property
+    def cube_ratio(self) -> float:
+        """By how much the affine of a single mapping enlarges a volume, in cube units."""
+        return abs(float(self.affine.cpu().det()))
+
     def displacement_on(self, shape: Sequence[int]) -> Tensor:
         if self.displacement is None:
             return self.affine.new_zeros(len(self.affine), len(shape), *shape)

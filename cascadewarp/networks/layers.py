@@ -12,7 +12,7 @@ _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
 class _VolumeConvolution(nn.Conv3d):
-    """In float32, torch keeps oneDNN from a lone volume under about 36 voxels a side, and is 5 to 10 times slower."""
+    """In float32, torch keeps oneDNN from one small volume, and takes 5 to 10 times as long over it."""
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         if input.is_cpu and torch.backends.mkldnn.is_available() and not _has_bfloat16(input.device):

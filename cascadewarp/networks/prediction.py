@@ -15,7 +15,10 @@ from cascadewarp.tasks import Task
 
 
 def predict(network: CABN | PCNet, pair: ScanPair, task: Task, start: Tensor, options: Options) -> list[Mapping]:
-    """The mapping after each stage of `network`, which sees the moving scan through the affine `start`."""
+    """The mapping after each stage of `network`, which sees the moving scan through the affine `start`.
+
+    A start for the refinement need only be rough.
+    """
     shape = pair.fixed.intensity.shape_at(task.network_spacing_mm, network.size_multiple)
     if max(shape) == network.size_multiple:  # one voxel at the coarsest level could not be normalized
         shape = tuple(2 * size for size in shape)

@@ -41,9 +41,8 @@ def assess(found: Recognized, mapping: Mapping, options: Options) -> Assessment:
     spacing_mm = task.judged_spacing_mm
     shape = pair.fixed.intensity.shape_at(spacing_mm)
     seen = to_array(inside(mapping.points(shape))) > 0
-    cube_ratio = abs(float(np.linalg.det(to_array(mapping.affine[0]))))
     # As a share of the smaller image, since a small field of view within a large one is no fault.
-    overlap = min(1.0, float(seen.mean()) * max(1.0, cube_ratio))
+    overlap = min(1.0, float(seen.mean()) * max(1.0, mapping.cube_ratio))
     ratios = to_array(jacobian_determinant(mapping.displacement_on(shape)))
     mean_ratio = float(ratios[seen].mean()) if seen.any() else 1.0
     judged = seen & (to_array(resize(pair.fixed.near_organs, shape)) > 0.9) if pair.fixed.anatomy else seen
@@ -76,7 +75,7 @@ def assess(found: Recognized, mapping: Mapping, options: Options) -> Assessment:
             "same_contrast": pair.same_contrast,
             "overlap": round(overlap, 4),
             "local_correlation": round(correlation, 4),
-            "jacobian_divided_by": frame_ratio * cube_ratio * mean_ratio if task.nominal_side_mm else 1.0,
+            "jacobian_divided_by": frame_ratio * mapping.cube_ratio * mean_ratio if task.nominal_side_mm else 1.0,
         },
     )
 

@@ -1,7 +1,5 @@
 """Noticing organs that an image cuts short. What is left of one gets stretched onto the whole, and matches it well."""
 
-import numpy as np
-
 from cascadewarp.geometry.arrays import to_array
 from cascadewarp.geometry.fields import inside, sample
 from cascadewarp.geometry.jacobian import jacobian_determinant
@@ -33,7 +31,7 @@ def covers_organs_unequally(pair: ScanPair, mapping: Mapping, shape: tuple[int, 
         organs.values.sum(1, keepdim=True) for organs in (pair.fixed.anatomy.resized(shape), pair.moving.anatomy)
     )
     points = mapping.points(shape)
-    volumes = jacobian_determinant(mapping.displacement_on(shape)) * abs(np.linalg.det(to_array(mapping.affine[0])))
+    volumes = jacobian_determinant(mapping.displacement_on(shape)) * mapping.cube_ratio
     in_view = inside(points)
     return smaller < _LEAST_SIZE_RATIO * larger or any(
         (part * in_view).mean() < _LEAST_SHARE_IN_VIEW * whole.mean()
