@@ -36,11 +36,16 @@ class Scan:
         return self.working_to_lps_mm @ self.intensity.cube_to_lps_mm
 
     @cached_property
+    def all_organs(self) -> Raster:
+        """The probability of any organ, in one channel."""
+        assert self.anatomy is not None
+        return self.anatomy.with_values(self.anatomy.values.sum(1, keepdim=True))
+
+    @cached_property
     def near_organs(self) -> Tensor:
         """1 in and just round the organs, falling to 0 away from them."""
-        assert self.anatomy is not None
-        organs = self.anatomy.with_values(self.anatomy.values.sum(1, keepdim=True))
-        return (3 * organs.no_finer_than(SURROUNDINGS_FROM_MM / 3).blurred(SURROUNDINGS_FROM_MM).values).clamp(max=1)
+        organs = self.all_organs.no_finer_than(SURROUNDINGS_FROM_MM / 3)
+        return (3 * organs.blurred(SURROUNDINGS_FROM_MM).values).clamp(max=1)
 
     def to(self, device: torch.device) -> "Scan":
         return replace(self, intensity=self.intensity.with_values(self.intensity.values.to(device)))

@@ -15,9 +15,9 @@ import cascadewarp
 from cascadewarp.files.tables import read_file_table
 from cascadewarp.images.reading import read_image, read_overlay
 from cascadewarp.result import Result
+from Testing.benchmark.scoring import FILM_SIDE_MM
 
 _DIAMETERS_MM = (5, 10, 15, 20)
-_FILM_SIDE_MM = 360
 _PROFILES = {  # of the distance from the center, in radii
     "solid": lambda distance: distance <= 1,
     "rounded": lambda distance: np.sqrt(np.maximum(1 - distance**2, 0)),
@@ -41,7 +41,7 @@ def plant_nodules(
         if gamma != 1:
             images[other] = 200 * sitk.RescaleIntensity(images[other], 0, 1) ** gamma
         image, plain = images[side], cascadewarp.register(images["fixed"], images["moving"])
-        film_mm = (_FILM_SIDE_MM / max(image.GetSize()),) * 2
+        film_mm = (FILM_SIDE_MM / max(image.GetSize()),) * 2
         spacing_mm = film_mm if image.GetDimension() == 2 else image.GetSpacing()[::-1]
         labels = read_overlay(row[f"{side}_labels"], image, "labels")
         lungs = sitk.GetArrayFromImage(sitk.Resample(labels, image, interpolator=sitk.sitkNearestNeighbor)) > 0

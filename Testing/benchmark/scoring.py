@@ -12,6 +12,12 @@ from cascadewarp.transform.deformation import Deformation
 from cascadewarp.transform.export import field_raster
 from Testing.benchmark.timing import read_pair
 
+FILM_SIDE_MM = 360  # what a film's longer side counts as, where a test needs millimeters
+
+
+def moved(transform: sitk.Transform, points_mm: np.ndarray) -> np.ndarray:
+    return np.array([transform.TransformPoint(point) for point in points_mm.tolist()])
+
 
 def score(row: dict[str, Path], transform: sitk.Transform) -> dict[str, float]:
     """Sampled at every fixed voxel, so that all methods are judged on one grid. Radiographs' distances are pixels."""
@@ -30,7 +36,7 @@ def score(row: dict[str, Path], transform: sitk.Transform) -> dict[str, float]:
     if landmarks := read_landmark_pair(row, n):
         starts_mm, targets_mm = landmarks
         # By the transform itself, because a landmark may lie outside the fixed grid.
-        ends_mm = np.array([transform.TransformPoint(point) for point in starts_mm.tolist()])
+        ends_mm = moved(transform, starts_mm)
         for name, points_mm in {"landmark_error": ends_mm, "landmark_error_before": starts_mm}.items():
             scores[name] = float(np.linalg.norm(points_mm - targets_mm, axis=1).mean()) / deformation.unit_mm("moving")
     return scores

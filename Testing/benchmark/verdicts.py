@@ -15,12 +15,13 @@ from cascadewarp.files.tables import read_file_table
 from cascadewarp.images.conversion import cube_to_lps_mm
 from cascadewarp.images.intensity import background_value
 from cascadewarp.images.reading import read_overlay
+from cascadewarp.transform.points import voxel_centers_mm, within
+from Testing.benchmark.scoring import FILM_SIDE_MM, moved
 from Testing.benchmark.timing import read_pair
 
 _TURN_DEG = (15, 180)
 _KEPT_SHARE = (0.3, 0.8)
 _POINTS = 1000
-_FILM_SIDE_MM = 360
 _OUTCOMES = {"Within 10 mm": 10, "10 to 20 mm off": 20, "Over 20 mm off": np.inf}
 _VERDICTS = ("ok", "check", "failed")
 
@@ -35,17 +36,16 @@ def count_verdicts(
     for row in (row for row in read_file_table(table) if "fixed_labels" in row):
         fixed, moving = read_pair(row)
         labels = read_overlay(row["fixed_labels"], fixed, "labels")
-        voxels = rng.choice(np.argwhere(sitk.GetArrayViewFromImage(labels)), _POINTS)[:, ::-1]
-        points_mm = np.array([labels.TransformIndexToPhysicalPoint(voxel) for voxel in voxels.tolist()])
-        truth_mm = _moved(cascadewarp.register(fixed, moving).transform, points_mm)
+        points_mm = voxel_centers_mm(labels, rng.choice(np.argwhere(sitk.GetArrayViewFromImage(labels)), _POINTS))
+        truth_mm = moved(cascadewarp.register(fixed, moving).transform, points_mm)
         longer_side = max(np.multiply(moving.GetSize(), moving.GetSpacing()))
-        to_mm = _FILM_SIDE_MM / longer_side if moving.GetDimension() == 2 else 1
+        to_mm = FILM_SIDE_MM / longer_side if moving.GetDimension() == 2 else 1
         for _ in range(trials):
             hard_fixed, hard_moving, turn = _made_hard(fixed, moving, rng)
-            targets_mm = _moved(turn, truth_mm)
-            shared = _within(hard_fixed, points_mm) & _within(hard_moving, targets_mm)
+            targets_mm = moved(turn, truth_mm)
+            shared = within(hard_fixed, points_mm) & within(hard_moving, targets_mm)
             result = cascadewarp.register(hard_fixed, hard_moving)
-            errors = np.linalg.norm(_moved(result.transform, points_mm) - targets_mm, axis=1)[shared]
+            errors = np.linalg.norm(moved(result.transform, points_mm) - targets_mm, axis=1)[shared]
             error_mm = to_mm * errors.mean() if shared.any() else np.inf
             outcome = next(name for name, limit_mm in _OUTCOMES.items() if error_mm <= limit_mm)
             counts[outcome, result.report["verdict"]] += 1
@@ -79,15 +79,6 @@ def _turned(image: sitk.Image, rng: np.random.Generator) -> tuple[sitk.Image, si
 def _cut(image: sitk.Image, axis: int, rng: np.random.Generator) -> sitk.Image:
     kept = round(rng.uniform(*_KEPT_SHARE) * image.GetSize()[axis])
     return image[(slice(None),) * axis + (slice(kept) if rng.integers(2) else slice(-kept, None), ...)]
-
-
-def _moved(transform: sitk.Transform, points_mm: np.ndarray) -> np.ndarray:
-    return np.array([transform.TransformPoint(point) for point in points_mm.tolist()])
-
-
-def _within(image: sitk.Image, points_mm: np.ndarray) -> np.ndarray:
-    to_cube = np.linalg.inv(cube_to_lps_mm(image))[:-1]
-    return np.abs(points_mm @ to_cube[:, :-1].T + to_cube[:, -1]).max(1) < 1
 
 
 if __name__ == "__main__":

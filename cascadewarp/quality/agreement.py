@@ -16,7 +16,7 @@ def outline_agreement(pair: ScanPair, mapping: Mapping) -> float:
     if not (pair.fixed.anatomy and pair.moving.anatomy):
         return 1
     points = mapping.points(pair.fixed.anatomy.shape)
-    fixed, moving = (organs.values.sum(1, keepdim=True) for organs in (pair.fixed.anatomy, pair.moving.anatomy))
+    fixed, moving = pair.fixed.all_organs.values, pair.moving.all_organs.values
     overlap = inside(points)
     return float(soft_dice(fixed * overlap, sample(moving, points) * overlap))
 

@@ -15,7 +15,7 @@ _LEAST_SHARE_IN_VIEW = 0.6
 def cuts_off_lungs(film: Scan) -> bool:
     if film.anatomy is None or film.anatomy.dimension != 2:
         return False
-    lungs = to_array(film.anatomy.values)[0].sum(0)
+    lungs = to_array(film.all_organs.values)[0, 0]
     return any(
         max(widths[:_EDGE_PIXELS].max(), widths[-_EDGE_PIXELS:].max()) > _CUT_FROM_SHARE * max(1, widths.max())
         for widths in (lungs.sum(0), lungs.sum(1))
@@ -27,9 +27,7 @@ def covers_organs_unequally(pair: ScanPair, mapping: Mapping, shape: tuple[int, 
     if not (pair.fixed.anatomy and pair.moving.anatomy):
         return False
     smaller, larger = sorted(sum(scan.organ_sizes) for scan in (pair.fixed, pair.moving))
-    fixed, moving = (
-        organs.values.sum(1, keepdim=True) for organs in (pair.fixed.anatomy.resized(shape), pair.moving.anatomy)
-    )
+    fixed, moving = pair.fixed.all_organs.resized(shape).values, pair.moving.all_organs.values
     points = mapping.points(shape)
     volumes = jacobian_determinant(mapping.displacement_on(shape)) * mapping.cube_ratio
     in_view = inside(points)
