@@ -12,7 +12,8 @@ from cascadewarp import __version__
 from cascadewarp.anatomy.films import without_nodules
 from cascadewarp.anatomy.recognition import recognize
 from cascadewarp.errors import InputError
-from cascadewarp.hardware.devices import choose_device, describe_device, gpu_shortcoming, suitable_threads
+from cascadewarp.hardware.devices import choose_device, describe_device, gpu_shortcoming
+from cascadewarp.hardware.threads import suitable_threads
 from cascadewarp.images.limits import check_extents
 from cascadewarp.images.preparation import with_mask
 from cascadewarp.images.reading import ImageSource, read_image, read_overlay
@@ -76,8 +77,7 @@ def register(
         None if mask is None else read_overlay(mask, image, f"{side} mask")
         for side, mask, image in [("fixed", fixed_mask, fixed_image), ("moving", moving_mask, moving_image)]
     ]
-    with suitable_threads(dimension):
-        result = _register_on_any_device(fixed_image, moving_image, masks, options, progress)
+    result = _register_on_any_device(fixed_image, moving_image, masks, options, progress)
     progress(1, "Done")
     return result.made_from(fixed=fixed, moving=moving, fixed_mask=fixed_mask, moving_mask=moving_mask)
 
@@ -85,22 +85,32 @@ def register(
 def _register_on_any_device(
     fixed: sitk.Image, moving: sitk.Image, masks: list[sitk.Image | None], options: Options, progress: Progress
 ) -> Result:
+    def register_with(options: Options) -> Result:
+        began = time.perf_counter()
+        device = choose_device(options.device, fixed.GetDimension())
+        with suitable_threads(fixed.GetDimension(), device):
+            return _register_images(fixed, moving, masks, options, progress, device, began)
+
     try:
-        return _register_images(fixed, moving, masks, options, progress)
+        return register_with(options)
     except RuntimeError as error:
         if not (shortcoming := gpu_shortcoming(error)):
             raise
     torch.cuda.empty_cache()  # not in the handler, where the traceback still holds the GPU's tensors
-    result = _register_images(fixed, moving, masks, replace(options, device="cpu"), progress)
+    result = register_with(replace(options, device="cpu"))
     result.report["warnings"].append(f"{shortcoming}, so the CPU did the work.")
     return result
 
 
 def _register_images(
-    fixed: sitk.Image, moving: sitk.Image, masks: list[sitk.Image | None], options: Options, progress: Progress
+    fixed: sitk.Image,
+    moving: sitk.Image,
+    masks: list[sitk.Image | None],
+    options: Options,
+    progress: Progress,
+    device: torch.device,
+    began: float,
 ) -> Result:
-    began = time.perf_counter()
-    device = choose_device(options.device, fixed.GetDimension())
     progress(0.05, "Finding the anatomy")
     found = recognize(fixed, moving, options, device)
     pair = replace(

@@ -3,8 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from torch import Tensor
+
 from cascadewarp.geometry.filters import resize
 from cascadewarp.geometry.mapping import Mapping
+from cascadewarp.hardware.threads import side_by_side
 from cascadewarp.networks.cabn import CABN
 from cascadewarp.networks.pcnet import PCNet
 from cascadewarp.networks.prediction import predict
@@ -37,21 +40,20 @@ def find_mapping(
 
         return refine(pair, task, starts, levels, options.smoothness, on_step)
 
-    starts: Starts = {}
-    network_aligns = bool(network and network.aligns)
-    if not (fast and network_aligns):
-        progress(0.15, "Aligning")
-        only_second_start = network_aligns and not options.affine_only
-        starts["alignment"] = Mapping(align(pair, task, roughly=only_second_start))
+    progress(0.15, "Aligning")
+    if network and network.aligns:
+        starts = _independent_starts(network, pair, task, options)
+    else:
+        starts = {"alignment": Mapping(align(pair, task))}
     if pair.same_contrast is None:
         pair = replace(pair, same_contrast=share_contrast(pair, starts["alignment"]))
     if task.follow_up and pair.same_contrast and not (fast or options.affine_only):
         name, stiff = refined(starts, task.follow_up[:1], 0.2, 0.25)
         if show_one_patient(pair, stiff):
             return pair, *refined({name: stiff}, task.follow_up[1:], 0.25, 0.9)
-    if network and (network_aligns or not options.affine_only):
+    if network and "network" not in starts and not options.affine_only:
         progress(0.25, "Running the network")
-        starts["network"] = _network_start(network, pair, task, starts, options)
+        starts["network"] = _network_start(network, pair, task, starts["alignment"].affine, options)
     if fast:
         return pair, *starts.popitem()  # the network's, if it ran
     if options.affine_only:
@@ -62,8 +64,19 @@ def find_mapping(
     return pair, *refined(starts, task.best if options.quality == "best" else task.standard, 0.35, 0.9)
 
 
-def _network_start(network: CABN | PCNet, pair: ScanPair, task: Task, starts: Starts, options: Options) -> Mapping:
-    affine = pair.fixed.intensity.cube_to_cube(pair.moving.intensity) if network.aligns else starts["alignment"].affine
+def _independent_starts(network: CABN, pair: ScanPair, task: Task, options: Options) -> Starts:
+    """For a network that aligns, the alignment is only a second start."""
+
+    def by_network() -> Mapping:
+        return _network_start(network, pair, task, pair.fixed.intensity.cube_to_cube(pair.moving.intensity), options)
+
+    if options.quality == "fast":
+        return {"network": by_network()}
+    predicted, affine = side_by_side(by_network, lambda: align(pair, task, roughly=not options.affine_only))
+    return {"alignment": Mapping(affine), "network": predicted}
+
+
+def _network_start(network: CABN | PCNet, pair: ScanPair, task: Task, affine: Tensor, options: Options) -> Mapping:
     mapping = predict(network, pair, task, affine, options)[0 if options.affine_only else -1]
     if task.surroundings_weight < 1:  # arms and necks differ too much for its detail to mean anything there
         return _smoothed_away_from_organs(mapping, pair)

@@ -1,13 +1,16 @@
+import threading
+
 import numpy as np
 import pytest
 import SimpleITK as sitk
 import torch
 from measures import inner_points, mean_distance, moved
-from second_device import DEVICE, SecondDevice
+from second_device import CPU, DEVICE, SecondDevice
 
 import cascadewarp
 from cascadewarp import pipeline
 from cascadewarp.geometry.arrays import to_array
+from cascadewarp.hardware.threads import side_by_side, suitable_threads
 
 
 def test_the_stand_in_refuses_what_a_gpu_would():
@@ -52,3 +55,38 @@ def test_when_the_gpu_gives_up_the_cpu_takes_over_and_says_so(films, monkeypatch
     report = cascadewarp.register(*films, quality="fast").report
     assert (report["device"], report["verdict"]) == ("cpu", "ok")
     assert reason in report["warnings"][0]
+
+
+@pytest.fixture
+def two_threads():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(threads)
+
+
+@pytest.mark.usefixtures("two_threads")
+def test_jobs_on_films_run_at_once_with_the_callers_settings():
+    both_running = threading.Barrier(2, timeout=20)
+
+    def job():
+        both_running.wait()
+        return torch.get_num_threads(), torch.is_inference_mode_enabled()
+
+    with torch.inference_mode(), suitable_threads(2, CPU):
+        assert side_by_side(job, job) == ((1, True), (1, True))
+    assert torch.get_num_threads() == 2
+
+
+@pytest.mark.usefixtures("two_threads")
+def test_one_thread_gives_the_same_transform_as_two(films):
+    points, together = inner_points(films[0]), cascadewarp.register(*films)
+    torch.set_num_threads(1)
+    assert np.array_equal(moved(cascadewarp.register(*films).transform, points), moved(together.transform, points))
+
+
+@pytest.mark.usefixtures("two_threads")
+def test_a_refusal_in_the_second_job_reaches_the_caller(films):
+    with pytest.raises(cascadewarp.InputError, match="moving image is blank"):
+        cascadewarp.register(films[0], films[1] * 0)
+    assert torch.get_num_threads() == 2

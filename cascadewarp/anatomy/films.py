@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 import numpy as np
-import torch
 
 from cascadewarp.anatomy.organs import confidence, with_organs
 from cascadewarp.geometry.filters import blur
+from cascadewarp.hardware.threads import for_both
 from cascadewarp.networks.segmenter import Segmenter
 from cascadewarp.networks.spots import SpotFinder
 from cascadewarp.scan import Scan, ScanPair
@@ -32,11 +32,12 @@ def as_standard_film(scan: Scan, segmenter: Segmenter, task: Task, invert: bool 
 
 def without_nodules(pair: ScanPair, finder: SpotFinder) -> ScanPair:
     """Or the registration would draw a rib onto a new nodule, which would then fade from the subtraction."""
-    films = torch.cat([pair.fixed.intensity.values, pair.moving.intensity.values])
-    fixed, moving = (
-        replace(film, intensity=film.intensity.with_values(values))
-        for film, values in zip((pair.fixed, pair.moving), (films - finder(films)).split(1))
-    )
+
+    def cleaned(film: Scan) -> Scan:
+        values = film.intensity.values
+        return replace(film, intensity=film.intensity.with_values(values - finder(values)))
+
+    fixed, moving = for_both(cleaned, pair.fixed, pair.moving)
     return replace(pair, fixed=fixed, moving=moving)
 
 

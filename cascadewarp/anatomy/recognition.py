@@ -1,5 +1,6 @@
 """Choosing the task from the images, and preparing them for it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import SimpleITK as sitk
@@ -9,6 +10,7 @@ from cascadewarp.anatomy.films import as_standard_film
 from cascadewarp.anatomy.lungs import with_lungs
 from cascadewarp.anatomy.organs import confidence, with_organs, with_shared_organs
 from cascadewarp.errors import InputError
+from cascadewarp.hardware.threads import for_both
 from cascadewarp.images.intensity import is_ct
 from cascadewarp.images.preparation import prepare, working_zoom
 from cascadewarp.networks.weights import Weights, load_weights, shipped_weights
@@ -16,6 +18,7 @@ from cascadewarp.options import Options
 from cascadewarp.scan import Scan, ScanPair
 from cascadewarp.tasks import GENERAL_2D, TASKS, Task
 
+_SIDES = "fixed", "moving"
 # By how many of two volumes are CT. The first task whose anatomy is found wins.
 _CANDIDATES = (
     ("brain-mr", "abdomen-ct-mr", "general"),
@@ -38,7 +41,7 @@ def recognize(fixed: sitk.Image, moving: sitk.Image, options: Options, device: t
     images, zoom = {"fixed": fixed, "moving": moving}, working_zoom(fixed, moving)
 
     def prepared(task: Task) -> dict[str, Scan]:
-        return {side: prepare(image, task, f"{side} image", zoom).to(device) for side, image in images.items()}
+        return _by_side(lambda side: prepare(images[side], task, f"{side} image", zoom).to(device))
 
     for task in guesses if zoom == 1 else ():  # the segmenters know only human anatomy
         scans, (narrowest_mm, widest_mm) = prepared(task), task.width_range_mm
@@ -49,6 +52,10 @@ def recognize(fixed: sitk.Image, moving: sitk.Image, options: Options, device: t
         if len(found.unfit) < (1 if ct_count == 2 else 2):
             return found
     return _examine(prepared(last), last, options, device)
+
+
+def _by_side(job: Callable[[str], Scan]) -> dict[str, Scan]:
+    return dict(zip(_SIDES, for_both(job, *_SIDES)))
 
 
 def _candidates(dimension: int, ct_count: int, options: Options, device: torch.device) -> list[Task]:
@@ -73,7 +80,7 @@ def _examine(plain: dict[str, Scan], task: Task, options: Options, device: torch
         task = replace(task, least_organ_size=0, surroundings_weight=1)
     elif options.weights and task.dimension == 3:  # the user's segmenter may number its organs otherwise
         task = replace(task, least_organ_size=1, least_organ_ratio=0, least_confidence=0)
-    scans = {side: _with_anatomy(scan, task, weights, options.inverts(side)) for side, scan in plain.items()}
+    scans = _by_side(lambda side: _with_anatomy(plain[side], task, weights, options.inverts(side)))
     unfit = tuple(side for side, scan in scans.items() if not _shows_anatomy(scan, task))
     if unfit and task.dimension == 3:
         scans = plain

@@ -1,7 +1,5 @@
 """Choosing the processor. A GPU counts only if it really computes: drivers and torch builds often claim more."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 
 import torch
@@ -53,14 +51,3 @@ def _forward_and_backward(name: str, dimension: int) -> torch.Tensor:
         sampled.sum().backward()
     assert image.grad is not None
     return image.grad.cpu()
-
-
-@contextmanager
-def suitable_threads(dimension: int) -> Iterator[None]:
-    """A film's tensors are small: more threads gain a tenth on an idle computer, and lose severalfold on a busy one."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1 if dimension == 2 else threads)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
