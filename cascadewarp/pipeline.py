@@ -9,20 +9,19 @@ import SimpleITK as sitk
 import torch
 
 from cascadewarp import __version__
-from cascadewarp.anatomy.films import without_nodules
 from cascadewarp.anatomy.recognition import recognize
 from cascadewarp.errors import InputError
+from cascadewarp.fitting import Masks, best_fit
 from cascadewarp.hardware.devices import choose_device, describe_device, gpu_shortcoming
 from cascadewarp.hardware.threads import suitable_threads
 from cascadewarp.images.limits import check_extents
-from cascadewarp.images.preparation import with_mask
 from cascadewarp.images.reading import ImageSource, read_image, read_overlay
 from cascadewarp.options import DeviceName, Options, Polarity, Quality, TaskName
 from cascadewarp.quality.assessment import assess
 from cascadewarp.quality.provenance import provenance
 from cascadewarp.refinement.surroundings import extend_to_body
 from cascadewarp.result import Result
-from cascadewarp.stages import Progress, find_mapping
+from cascadewarp.stages import Progress
 from cascadewarp.transform.export import affine_lps_mm, covering_field, to_transform
 
 
@@ -83,7 +82,7 @@ def register(
 
 
 def _register_on_any_device(
-    fixed: sitk.Image, moving: sitk.Image, masks: list[sitk.Image | None], options: Options, progress: Progress
+    fixed: sitk.Image, moving: sitk.Image, masks: Masks, options: Options, progress: Progress
 ) -> Result:
     def register_with(options: Options) -> Result:
         began = time.perf_counter()
@@ -105,23 +104,15 @@ def _register_on_any_device(
 def _register_images(
     fixed: sitk.Image,
     moving: sitk.Image,
-    masks: list[sitk.Image | None],
+    masks: Masks,
     options: Options,
     progress: Progress,
     device: torch.device,
     began: float,
 ) -> Result:
     progress(0.05, "Finding the anatomy")
-    found = recognize(fixed, moving, options, device)
-    pair = replace(
-        found.pair,
-        fixed=with_mask(found.pair.fixed, masks[0], "fixed mask"),
-        moving=with_mask(found.pair.moving, masks[1], "moving mask"),
-    )
-    finder = found.weights.networks.get("spots")
-    steering = without_nodules(pair, finder) if finder else pair
-    steering, start, mapping = find_mapping(steering, found.task, found.weights, options, progress)
-    pair = replace(pair, same_contrast=steering.same_contrast)
+    fit = best_fit(recognize(fixed, moving, options, device), masks, options, progress)
+    found, pair, mapping = fit.found, fit.found.pair, fit.mapping
     whole_pair, whole = pair, mapping
     if found.task.body and options.quality != "fast":
         whole_pair, whole = extend_to_body(
@@ -132,7 +123,7 @@ def _register_images(
     transform = to_transform(affine_mm, field)
     seconds = time.perf_counter() - began
 
-    assessment = assess(replace(found, pair=pair), mapping, options)
+    assessment = assess(fit, options)
     report = {
         "format_version": 1,
         "cascadewarp": __version__,
@@ -141,7 +132,7 @@ def _register_images(
         "task": found.task.name,
         "seconds": round(seconds, 4),
         "device": describe_device(device),
-        "start": start,
+        "start": fit.start,
         **provenance(options, found.weights),
         "masks": [side for side in ("fixed", "moving") if getattr(pair, side).mask],
         "calibrated": found.task.nominal_side_mm is None,

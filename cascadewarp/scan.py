@@ -26,6 +26,7 @@ class Scan:
     is_ct: bool = False
     anatomy: Raster | None = None  # the probability of each organ
     organ_sizes: tuple[float, ...] = ()  # in milliliters, or square centimeters of the working frame
+    aspect: float = 1  # the width over the height that a film had, before it was stretched to a square
     inverted: bool = False  # a film that was stored as a negative
     quarter_turns: int = 0  # that a film needed to stand upright
     whole: "Scan | None" = None  # as it was before it was cropped to its organs

@@ -29,6 +29,8 @@ def find_mapping(
 ) -> tuple[ScanPair, str, Mapping]:
     """The pair with its contrast settled, the start that won ("network" or "alignment"), and the mapping."""
     network, fast = weights.registration_network, options.quality == "fast"
+    if task.partial_views and not fast:  # CABN knows whole chests, and adds nothing to the refinement of a part
+        network = None
     if task.least_organ_size and not pair.organ_features:
         network = None
         if task.dimension == 3:  # a task's supple schedule counts on organ outlines to keep it straight
@@ -41,7 +43,7 @@ def find_mapping(
         return refine(pair, task, starts, levels, options.smoothness, on_step)
 
     progress(0.15, "Aligning")
-    if network and network.aligns:
+    if network and network.aligns and not task.partial_views:
         starts = _independent_starts(network, pair, task, options)
     else:
         starts = {"alignment": Mapping(align(pair, task))}

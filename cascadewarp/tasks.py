@@ -1,7 +1,7 @@
 """What differs between clinical tasks, as data."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,8 @@ class Task:
     surroundings_weight: float = 1  # of what lies away from the organs
 
     # Stages
+    partial_views: bool = False  # either image may show only a part of the other, at any scale
+    search_zooms: tuple[float, ...] = (1,)
     alignment_spacings_mm: tuple[float, ...] = (12, 6)
     alignment_anatomy_strength: float = 3
     network_spacing_mm: float
@@ -91,6 +93,13 @@ _CHEST_XRAY = Task(
         Level(1, 4, 10, 4.5, 0.6, follows_detail=True),
     ),
     least_agreement=(0.52, 0.3),
+)
+# What `chest-xray` means for two films that show different parts of the chest.
+PARTIAL_CHEST_XRAY = replace(
+    _CHEST_XRAY,
+    partial_views=True,
+    search_zooms=tuple(2 ** (step / 6) for step in range(-6, 7)),
+    alignment_anatomy_strength=0.5,  # a part of a lung is outlined less surely
 )
 _LUNG_CT = Task(
     name="lung-ct",

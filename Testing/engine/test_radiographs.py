@@ -171,12 +171,3 @@ def test_a_mirrored_film_is_not_ok(films):
     report = cascadewarp.register(films[0], like(array(films[1])[:, ::-1], films[1])).report
     assert report["verdict"] == "check"
     assert "mirrored" in " ".join(report["warnings"])
-
-
-@pytest.mark.parametrize("rows", [slice(None, 230), slice(150, None)], ids=["no bases", "no apices"])
-def test_a_film_that_cuts_off_the_lungs_is_not_ok(films, rows):
-    report = cascadewarp.register(films[0], films[1][:, rows]).report
-    assert report["verdict"] != "ok"
-    assert [warning for warning in report["warnings"] if "cuts off" in warning] == [
-        "The moving film cuts off part of the lungs."
-    ]

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from cascadewarp.anatomy.framing import cuts_off_lungs
 from cascadewarp.anatomy.organs import confidence, with_organs
 from cascadewarp.geometry.filters import blur
 from cascadewarp.hardware.threads import for_both
@@ -23,7 +24,8 @@ def as_standard_film(scan: Scan, segmenter: Segmenter, task: Task, invert: bool 
     film = with_organs(_negative(scan) if invert else scan, segmenter, task)
     if confidence(film) < _SURELY_UPRIGHT:
         turned = max((with_organs(_turned(film, turns), segmenter, task) for turns in (1, 2, 3)), key=confidence)
-        if confidence(turned) > max(confidence(film), _PLAUSIBLY_UPRIGHT):
+        # Lung bases alone, upside down, pass for apices.
+        if confidence(turned) > max(confidence(film), _PLAUSIBLY_UPRIGHT) and not cuts_off_lungs(turned):
             film = turned
     if invert is None and _lung_brightness(film) > 0:
         return with_organs(_negative(film), segmenter, task)
@@ -51,6 +53,7 @@ def _turned(film: Scan, quarter_turns: int) -> Scan:
         film,
         intensity=film.intensity.with_values(film.intensity.values.rot90(quarter_turns, (2, 3)).contiguous()),
         working_to_lps_mm=film.working_to_lps_mm @ np.linalg.matrix_power(_QUARTER_TURN, quarter_turns),
+        aspect=1 / film.aspect if quarter_turns % 2 else film.aspect,
         quarter_turns=quarter_turns,
     )
 

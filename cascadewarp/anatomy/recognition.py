@@ -7,6 +7,7 @@ import SimpleITK as sitk
 import torch
 
 from cascadewarp.anatomy.films import as_standard_film
+from cascadewarp.anatomy.framing import cuts_off_lungs, unstretched
 from cascadewarp.anatomy.lungs import with_lungs
 from cascadewarp.anatomy.organs import confidence, with_organs, with_shared_organs
 from cascadewarp.errors import InputError
@@ -16,7 +17,7 @@ from cascadewarp.images.preparation import prepare, working_zoom
 from cascadewarp.networks.weights import Weights, load_weights, shipped_weights
 from cascadewarp.options import Options
 from cascadewarp.scan import Scan, ScanPair
-from cascadewarp.tasks import GENERAL_2D, TASKS, Task
+from cascadewarp.tasks import GENERAL_2D, PARTIAL_CHEST_XRAY, TASKS, Task
 
 _SIDES = "fixed", "moving"
 # By how many of two volumes are CT. The first task whose anatomy is found wins.
@@ -33,6 +34,11 @@ class Recognized:
     weights: Weights
     pair: ScanPair
     unfit: tuple[str, ...]  # of "fixed" and "moving", those that lack the task's anatomy
+
+    @property
+    def has_square_films(self) -> bool:
+        """Whether the images are chest films, with outlines, that have each been stretched to a square."""
+        return self.task.dimension == 2 and self.pair.fixed.anatomy is not None and not self.task.partial_views
 
 
 def recognize(fixed: sitk.Image, moving: sitk.Image, options: Options, device: torch.device) -> Recognized:
@@ -51,7 +57,14 @@ def recognize(fixed: sitk.Image, moving: sitk.Image, options: Options, device: t
         # Segmenters know few MR contrasts, so there one image is proof enough.
         if len(found.unfit) < (1 if ct_count == 2 else 2):
             return found
-    return _examine(prepared(last), last, options, device)
+    found = _examine(prepared(last), last, options, device)
+    return as_partial_views(found) if cuts_off_lungs(found.pair.fixed) or cuts_off_lungs(found.pair.moving) else found
+
+
+def as_partial_views(squares: Recognized) -> Recognized:
+    task, segmenter = PARTIAL_CHEST_XRAY, squares.weights.networks["segmenter"]
+    films = _by_side(lambda side: unstretched(getattr(squares.pair, side), segmenter, task))
+    return Recognized(task, squares.weights, ScanPair(films["fixed"], films["moving"]), _unfit_sides(films, task))
 
 
 def _by_side(job: Callable[[str], Scan]) -> dict[str, Scan]:
@@ -81,7 +94,7 @@ def _examine(plain: dict[str, Scan], task: Task, options: Options, device: torch
     elif options.weights and task.dimension == 3:  # the user's segmenter may number its organs otherwise
         task = replace(task, least_organ_size=1, least_organ_ratio=0, least_confidence=0)
     scans = _by_side(lambda side: _with_anatomy(plain[side], task, weights, options.inverts(side)))
-    unfit = tuple(side for side, scan in scans.items() if not _shows_anatomy(scan, task))
+    unfit = _unfit_sides(scans, task)
     if unfit and task.dimension == 3:
         scans = plain
     fixed_scan, moving_scan = with_shared_organs(scans["fixed"], scans["moving"], task.least_organ_ratio)
@@ -105,6 +118,10 @@ def _with_anatomy(scan: Scan, task: Task, weights: Weights, invert: bool | None)
     if task.dimension == 2:
         return as_standard_film(scan, segmenter, task, invert)
     return with_organs(scan, segmenter, task)
+
+
+def _unfit_sides(scans: dict[str, Scan], task: Task) -> tuple[str, ...]:
+    return tuple(side for side, scan in scans.items() if not _shows_anatomy(scan, task))
 
 
 def _shows_anatomy(scan: Scan, task: Task) -> bool:

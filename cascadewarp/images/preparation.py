@@ -44,8 +44,10 @@ def prepare(image: sitk.Image, task: Task, role: str, zoom: float = 1) -> Scan:
         raster.values.clamp_(*window_hu)  # first, or padding of -3024 would bleed inwards
     if raster.values.amin() == raster.values.amax():
         raise InputError(f"The {role} is blank (one value everywhere); pick an image that shows anatomy.")
+    aspect = 1.0
     if task.nominal_side_mm:
         raster = _without_marked_frame(_without_flat_border(raster)).upright()
+        aspect = _aspect(raster)
         frame = np.diag([task.nominal_side_mm / 2] * raster.dimension + [1])
         working = Raster(raster.values, frame)
         working = working.at_spacing(task.finest_spacing_mm)
@@ -58,7 +60,8 @@ def prepare(image: sitk.Image, task: Task, role: str, zoom: float = 1) -> Scan:
     intensity = working.with_values(((working.values - low) / (high - low)).clamp_(0, 1))
     if not task.nominal_side_mm:
         intensity = _without_empty_space(intensity)
-    return Scan(intensity, raster.cube_to_lps_mm @ np.linalg.inv(working.cube_to_lps_mm), is_ct=bool(window_hu))
+    working_to_lps_mm = raster.cube_to_lps_mm @ np.linalg.inv(working.cube_to_lps_mm)
+    return Scan(intensity, working_to_lps_mm, is_ct=bool(window_hu), aspect=aspect)
 
 
 def place_overlay(overlay: sitk.Image, scan: Scan) -> Raster:
@@ -88,6 +91,12 @@ def _fill_gaps(values: Tensor) -> Tensor:
     lowest = values[known].min()
     above = torch.where(known, values - lowest, 0)
     return torch.where(known, values, lowest + blur(above, 0.7) / blur(known.float(), 0.7).clamp(min=1e-3))
+
+
+def _aspect(film: Raster) -> float:
+    """Width over height, by the pixels or by the header, whichever is nearer a square: spacings are often wrong."""
+    ratios = (float(width / height) for height, width in (film.shape, film.extent_mm))
+    return min(ratios, key=lambda ratio: max(ratio, 1 / ratio))
 
 
 def _without_flat_border(raster: Raster) -> Raster:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from cascadewarp.geometry.fields import sample
+from cascadewarp.geometry.fields import inside, sample
 from cascadewarp.geometry.filters import resize
 from cascadewarp.geometry.mapping import Mapping
 from cascadewarp.networks.cabn import CABN
@@ -24,7 +24,10 @@ def predict(network: CABN | PCNet, pair: ScanPair, task: Task, start: Tensor, op
         shape = tuple(2 * size for size in shape)
     fixed = _channels(pair.fixed, shape)
     moving = _channels(pair.moving, pair.moving.intensity.shape_at(task.network_spacing_mm))
-    moving = sample(moving, Mapping(start).points(shape))
+    points = Mapping(start).points(shape)
+    moving = sample(moving, points)
+    if task.partial_views:  # where there is nothing to match, nothing should pull
+        moving = fixed.lerp(moving, inside(points))
     stages = network(fixed, moving, fixed.new_tensor([options.smoothness]), roughly=options.quality != "fast")
     return [Mapping(start @ stage.affine, stage.displacement) for stage in stages]
 

@@ -5,7 +5,6 @@ from typing import cast
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from cascadewarp.networks.layers import reduced_precision
 from cascadewarp.networks.unet import UNet
@@ -34,9 +33,7 @@ class Segmenter(UNet):
     def outline(self, image: Tensor, mirrored_too: bool = False) -> Tensor:
         """The probability of each class but the background; with `mirrored_too`, from the mean of two views."""
         shape = image.shape[2:]
-        # Padded, not stretched, to a size that the network takes: resampling the outlines would blur them.
-        padding = [side for size in reversed(shape) for side in (0, -size % self.size_multiple)]
-        padded = functional.pad(2 * image - 1, padding, mode="replicate")
+        padded = self.padded(2 * image - 1)
         with reduced_precision(image.device):
             features = self.features(padded)
             if mirrored_too:

@@ -27,9 +27,10 @@ class SpotFinder(UNet):
         near_zero(self.head)
 
     def forward(self, films: Tensor) -> Tensor:
-        """What nodules add to intensities in [0, 1], on a grid whose sides `size_multiple` divides."""
-        blocks = functional.pixel_unshuffle(films, _BLOCK_PIXELS)
+        """What nodules add to intensities in [0, 1]."""
+        blocks = functional.pixel_unshuffle(self.padded(films), _BLOCK_PIXELS)
         background = blur(blocks.mean(1, keepdim=True), _BACKGROUND_SIGMA_PIXELS / _BLOCK_PIXELS)
         with reduced_precision(films.device):
             blocks = self.head(self.features((blocks - background) / _TYPICAL_CONTRAST))
-        return functional.pixel_shuffle(blocks.float().contiguous(), _BLOCK_PIXELS) * _TYPICAL_CONTRAST
+        spots = functional.pixel_shuffle(blocks.float().contiguous(), _BLOCK_PIXELS)
+        return spots[:, :, *map(slice, films.shape[2:])] * _TYPICAL_CONTRAST

@@ -5,6 +5,7 @@ from itertools import pairwise
 from typing import Any, cast
 
 from torch import Tensor, nn
+from torch.nn import functional
 
 from cascadewarp.networks.layers import activation, channels_last, convolution, doubling_convolution
 
@@ -19,6 +20,11 @@ class UNet(nn.Module):
         self.enlarge = nn.ModuleList(doubling_convolution(n, b, a, 2) for a, b in steps)
         self.merge = nn.ModuleList(_Unit(n, a, a) for a, _ in steps)
         self.head = convolution(n, widths[0], outputs, size=1)
+
+    def padded(self, values: Tensor) -> Tensor:
+        """To a size that the network takes. Stretching would blur its results."""
+        padding = [side for size in reversed(values.shape[2:]) for side in (0, -size % self.size_multiple)]
+        return functional.pad(values, padding, mode="replicate") if any(padding) else values
 
     def features(self, values: Tensor) -> Tensor:
         """What `head` takes, on the grid of `values`."""

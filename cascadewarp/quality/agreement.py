@@ -3,12 +3,20 @@
 from cascadewarp.geometry.fields import inside, sample, squared_norm
 from cascadewarp.geometry.filters import blur
 from cascadewarp.geometry.mapping import Mapping
+from cascadewarp.options import Options
 from cascadewarp.scan import ScanPair
 from cascadewarp.similarity.correlation import LocalNCC, weighted_mean
 from cascadewarp.similarity.mind import mind_ssc
 from cascadewarp.similarity.overlap import soft_dice
 
 _NOISE = 0.01
+_UNREFINED_SHARE = 0.9
+_AFFINE_SHARE = 0.6
+
+
+def attainable_share(options: Options) -> float:
+    """Of the agreement that refinement reaches."""
+    return _AFFINE_SHARE if options.affine_only else _UNREFINED_SHARE if options.quality == "fast" else 1
 
 
 def outline_agreement(pair: ScanPair, mapping: Mapping) -> float:

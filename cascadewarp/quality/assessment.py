@@ -5,15 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cascadewarp.anatomy.recognition import Recognized
+from cascadewarp.anatomy.framing import cuts_off_lungs
+from cascadewarp.fitting import Fit
 from cascadewarp.geometry.arrays import to_array
 from cascadewarp.geometry.fields import inside
 from cascadewarp.geometry.filters import resize
 from cascadewarp.geometry.jacobian import jacobian_determinant
 from cascadewarp.geometry.mapping import Mapping
 from cascadewarp.options import Options
-from cascadewarp.quality.agreement import agreement, outline_agreement
-from cascadewarp.quality.coverage import covers_organs_unequally, cuts_off_lungs
+from cascadewarp.quality.agreement import attainable_share, outline_agreement
+from cascadewarp.quality.coverage import covers_organs_unequally
 from cascadewarp.quality.mirroring import seems_mirrored
 from cascadewarp.scan import ScanPair
 from cascadewarp.tasks import Task
@@ -25,8 +26,6 @@ _MOST_STRETCH = 12  # volume ratio, either way, at the 1st and 99th percentile n
 _LEAST_OUTLINE_DICE = 0.945
 _MOST_ELONGATION = 1.8
 _MOST_TURN_DEG = 40  # the alignment seldom finds a larger one
-_UNREFINED_SHARE = 0.9  # of the agreement that refinement reaches
-_AFFINE_SHARE = 0.6
 
 
 @dataclass(frozen=True)
@@ -36,10 +35,9 @@ class Assessment:
     figures: dict[str, object]
 
 
-def assess(found: Recognized, mapping: Mapping, options: Options) -> Assessment:
-    pair, task = found.pair, found.task
-    spacing_mm = task.judged_spacing_mm
-    shape = pair.fixed.intensity.shape_at(spacing_mm)
+def assess(fit: Fit, options: Options) -> Assessment:
+    found, pair, task, mapping = fit.found, fit.found.pair, fit.found.task, fit.mapping
+    shape = pair.fixed.intensity.shape_at(task.judged_spacing_mm)
     seen = to_array(inside(mapping.points(shape))) > 0
     # As a share of the smaller image, since a small field of view within a large one is no fault.
     overlap = min(1.0, float(seen.mean()) * max(1.0, mapping.cube_ratio))
@@ -49,8 +47,7 @@ def assess(found: Recognized, mapping: Mapping, options: Options) -> Assessment:
     low, high = np.percentile(ratios[judged], [1, 99]) / mean_ratio if judged.any() else (1, 1)
     # A film's header says neither which way is up nor how long its sides are.
     turn_deg, elongation = _turn_and_elongation(affine_lps_mm(mapping, pair)) if task.dimension == 3 else (0, 1)
-    correlation = agreement(pair, mapping, spacing_mm)
-    attainable = _AFFINE_SHARE if options.affine_only else _UNREFINED_SHARE if options.quality == "fast" else 1
+    correlation, attainable = fit.agreement, attainable_share(options)
 
     findings = [("check", f"The {side} image does not look like the task {task.name}.") for side in found.unfit]
     findings += _below(overlap, _LEAST_OVERLAP, f"Only {overlap:.0%} of the smaller image overlaps the other.")
@@ -88,7 +85,7 @@ def _turn_and_elongation(affine_mm: np.ndarray) -> tuple[float, float]:
 
 def _anatomical_doubts(pair: ScanPair, task: Task, mapping: Mapping, shape: tuple[int, ...]) -> Iterator[str]:
     """Ways in which a wrong alignment can match as well as a right one."""
-    if seems_mirrored(pair):
+    if not task.partial_views and seems_mirrored(pair):
         yield "One film seems to be mirrored: the heart lies on opposite sides in the two."
     for side, scan in (("fixed", pair.fixed), ("moving", pair.moving)):
         if cuts_off_lungs(scan):

@@ -1,25 +1,12 @@
 """Noticing organs that an image cuts short. What is left of one gets stretched onto the whole, and matches it well."""
 
-from cascadewarp.geometry.arrays import to_array
 from cascadewarp.geometry.fields import inside, sample
 from cascadewarp.geometry.jacobian import jacobian_determinant
 from cascadewarp.geometry.mapping import Mapping
-from cascadewarp.scan import Scan, ScanPair
+from cascadewarp.scan import ScanPair
 
-_EDGE_PIXELS = 3  # of the outline, which often stops just short of the edge
-_CUT_FROM_SHARE = 0.55  # of the lungs' widest extent along that edge; a clipped apex or angle stays below
 _LEAST_SIZE_RATIO = 0.5  # of all organs together; between two people it is seldom less
 _LEAST_SHARE_IN_VIEW = 0.6
-
-
-def cuts_off_lungs(film: Scan) -> bool:
-    if film.anatomy is None or film.anatomy.dimension != 2:
-        return False
-    lungs = to_array(film.all_organs.values)[0, 0]
-    return any(
-        max(widths[:_EDGE_PIXELS].max(), widths[-_EDGE_PIXELS:].max()) > _CUT_FROM_SHARE * max(1, widths.max())
-        for widths in (lungs.sum(0), lungs.sum(1))
-    )
 
 
 def covers_organs_unequally(pair: ScanPair, mapping: Mapping, shape: tuple[int, ...]) -> bool:

@@ -9,12 +9,11 @@ from torch import Tensor
 
 from cascadewarp.geometry.arrays import to_array, to_tensor
 from cascadewarp.geometry.fields import identity_points, voxel_size
-from cascadewarp.geometry.filters import standardize_locally
 from cascadewarp.geometry.mapping import Mapping
 from cascadewarp.geometry.raster import Raster
 from cascadewarp.refinement.matching import Matcher, Residuals
-from cascadewarp.scan import Scan, ScanPair
-from cascadewarp.similarity.mind import mind_ssc
+from cascadewarp.refinement.search import search
+from cascadewarp.scan import ScanPair
 from cascadewarp.tasks import Task
 
 _STEPS = 10
@@ -35,9 +34,9 @@ def align(pair: ScanPair, task: Task, roughly: bool = False) -> Tensor:
     centered[:, :-1, -1] = 0
     coarsest, *finer = alignment_spacings_mm(pair, task)
     matcher = Matcher(pair, task, coarsest, task.alignment_anatomy_strength)
-    starts = [_search_shift(pair, centered, coarsest)]
-    headers_overlap = by_header[0, :-1, -1].abs().max() < 1
-    for start in [centered, by_header] if headers_overlap else [centered]:
+    starts = [search(pair, task, centered, coarsest)]
+    others = [centered, by_header] if by_header[0, :-1, -1].abs().max() < 1 else [centered]
+    for start in [] if task.partial_views else others:  # the fit would favor spreading a part over the whole
         if all(_shift_mm(start, other, moving) > _SAME_START_VOXELS * coarsest for other in starts):
             starts.append(start)
     rigid = {str(number): Mapping(polish(matcher, start, rigid=True)) for number, start in enumerate(starts)}
@@ -113,33 +112,3 @@ def _normal_equations(term: Residuals, shape: Sequence[int]) -> Tensor:
     n, moments = len(shape), (points[:, None] * points).flatten(0, 1)
     hessian = (structure.flatten(0, 1) @ moments.T).view(n, n, n + 1, n + 1).transpose(1, 2).reshape(n * (n + 1), -1)
     return torch.cat([hessian, (force @ points.T).view(-1, 1)], 1) / points.shape[1]
-
-
-def _search_shift(pair: ScanPair, centered: Tensor, spacing_mm: float) -> Tensor:
-    """`centered`, moved by the shift at which coarse features correlate most, found for all shifts at once by FFT."""
-    fixed = pair.fixed.intensity.at_spacing(spacing_mm)
-    margins = [(size + 1) // 2 for size in pair.moving.intensity.shape_at(spacing_mm)]
-    canvas = fixed.cropped([slice(-margin, size + margin) for size, margin in zip(fixed.shape, margins)])
-    fixed_organs, moving_organs = pair.organ_features or (None, None)
-    pattern = _features(pair.fixed, fixed_organs, pair, spacing_mm).sampled_on(canvas).values
-    moving_to_fixed_mm = fixed.cube_to_lps_mm @ np.linalg.inv(to_array(centered[0]))
-    moving_features = _features(pair.moving, moving_organs, pair, spacing_mm)
-    scene = Raster(moving_features.values, moving_to_fixed_mm).sampled_on(canvas).values
-    axes = tuple(range(-fixed.dimension, 0))
-    spectrum = torch.fft.rfftn(scene.cpu(), dim=axes) * torch.fft.rfftn(pattern.cpu(), dim=axes).conj()
-    correlation = torch.fft.irfftn(spectrum.sum((0, 1)), canvas.shape)
-    sizes = np.array(canvas.shape)
-    peak = np.unravel_index(int(correlation.argmax()), canvas.shape)
-    shift_voxels = (peak + sizes // 2) % sizes - sizes // 2  # negative shifts wrap round to the far end
-    shift = torch.eye(fixed.dimension + 1)
-    shift[:-1, -1] = to_tensor((2 * shift_voxels / fixed.shape)[::-1])
-    return centered @ shift.to(centered.device)
-
-
-def _features(scan: Scan, organs: Raster | None, pair: ScanPair, spacing_mm: float) -> Raster:
-    """Channels with a mean near 0, so that mere overlap earns nothing."""
-    image = scan.intensity.at_spacing(spacing_mm)
-    features = standardize_locally(image.values, 3, noise=0.05) if pair.same_contrast else mind_ssc(image.values)
-    if organs:
-        features = torch.cat([features, 2 * organs.resized(image.shape).values], 1)
-    return image.with_values(features * scan.mask.resized(image.shape).values if scan.mask else features)
