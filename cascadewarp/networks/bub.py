@@ -64,7 +64,7 @@ class BUB(nn.Module):
 
     def forward(self, images: Tensor, smoothness: Tensor) -> Tensor:
         """Control point offsets in cube units, ``(batch, 2, 67, 67)``; `smoothness` is one number in [0, 1] a pair."""
-        with reduced_precision(images.device):
+        with reduced_precision(images):
             levels = [channels_last(images)]
             for down in self.down:
                 levels.append(down(levels[-1]))

@@ -41,7 +41,7 @@ class CCAB(nn.Module):
     def forward(self, fixed: Tensor, moving: Tensor) -> Tensor:
         """The affine from the fixed cube to the moving cube, ``(batch, 3, 3)``."""
         fixed, moving = (channels_last(resize(image, (self.side, self.side))) for image in (fixed, moving))
-        with reduced_precision(fixed.device):
+        with reduced_precision(fixed):
             for fixed_stage, moving_stage, stitch in zip(self.fixed_branch, self.moving_branch, self.stitches):
                 fixed, moving = stitch(fixed_stage(fixed), moving_stage(moving))
         # Unscaled, one optimizer step on this many inputs would saturate the tanh.

@@ -56,10 +56,13 @@ def store_kernels_channels_last(network: nn.Module) -> None:
             kernel.data = kernel.data.to(memory_format=_CHANNELS_LAST[kernel.ndim], copy=True)
 
 
-def reduced_precision(device: torch.device) -> AbstractContextManager:
-    """bfloat16 for convolutions, where the processor has it. Geometry must stay outside: it needs float32."""
-    fast = _has_bfloat16(device)
-    return torch.autocast(device.type if fast else "cpu", torch.bfloat16, enabled=fast)
+def reduced_precision(images: Tensor) -> AbstractContextManager:
+    """bfloat16 for convolutions, where the processor has it. Geometry must stay outside: it needs float32.
+
+    Films are registered in float32, or results would differ between processors by over a tenth of a pixel.
+    """
+    fast = _has_bfloat16(images.device) and (images.ndim == 5 or not torch.is_inference_mode_enabled())
+    return torch.autocast(images.device.type if fast else "cpu", torch.bfloat16, enabled=fast)
 
 
 @cache

@@ -47,11 +47,11 @@ class DecodingBlock(nn.Module):
         shape, device = fixed.shape[2:], fixed.device
         voxel = voxel_size(shape, device)
         earlier = [resize(velocity, shape) / voxel for velocity in velocities]
-        with reduced_precision(device):
+        with reduced_precision(fixed):
             merged = self.dfi(earlier)
         displacement = integrate(merged.contiguous() * voxel, self.squarings)
         warped = channels_last(warp(moving.float(), displacement).to(fixed.dtype))
-        with reduced_precision(device):
+        with reduced_precision(fixed):
             state = self.nff([warped, fixed, self.enlarge(state)])
             if self.correlation:
                 likeness = channels_last(self.correlation(fixed, warped).to(state.dtype))
@@ -88,7 +88,7 @@ class PCNet(nn.Module):
     def forward(self, fixed: Tensor, moving: Tensor, smoothness: Tensor, roughly: bool = False) -> list[Mapping]:
         """One mapping, for aligned images ``(batch, intensity and any organs, z, y, x)``."""
         fixed, moving = self._inputs(fixed), self._inputs(moving)
-        with reduced_precision(fixed.device):
+        with reduced_precision(fixed):
             coarsest, *levels = zip(self.encoders[0](fixed), self.encoders[-1](moving))
             likeness = [self.correlation(*coarsest).to(coarsest[0].dtype)] if self.correlation else []
             state = self.bottleneck(channels_last(torch.cat([*coarsest, *likeness], 1)))

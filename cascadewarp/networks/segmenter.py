@@ -26,7 +26,7 @@ class Segmenter(UNet):
 
     def forward(self, image: Tensor) -> Tensor:
         """Class logits for intensities in [0, 1], on a grid whose sides `size_multiple` divides."""
-        with reduced_precision(image.device):
+        with reduced_precision(image):
             return self.head(self.features(2 * image - 1)).float()
 
     @torch.no_grad()
@@ -34,7 +34,7 @@ class Segmenter(UNet):
         """The probability of each class but the background; with `mirrored_too`, from the mean of two views."""
         shape = image.shape[2:]
         padded = self.padded(2 * image - 1)
-        with reduced_precision(image.device):
+        with reduced_precision(image):
             features = self.features(padded)
             if mirrored_too:
                 features.lerp_(self.features(padded.flip(-1)).flip(-1), 0.5)

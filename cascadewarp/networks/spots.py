@@ -30,7 +30,7 @@ class SpotFinder(UNet):
         """What nodules add to intensities in [0, 1]."""
         blocks = functional.pixel_unshuffle(self.padded(films), _BLOCK_PIXELS)
         background = blur(blocks.mean(1, keepdim=True), _BACKGROUND_SIGMA_PIXELS / _BLOCK_PIXELS)
-        with reduced_precision(films.device):
+        with reduced_precision(films):
             blocks = self.head(self.features((blocks - background) / _TYPICAL_CONTRAST))
         spots = functional.pixel_shuffle(blocks.float().contiguous(), _BLOCK_PIXELS)
         return spots[:, :, *map(slice, films.shape[2:])] * _TYPICAL_CONTRAST
