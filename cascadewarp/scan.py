@@ -1,10 +1,9 @@
 """One image as the stages of the pipeline see it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from cascadewarp.geometry.arrays import to_tensor
@@ -47,9 +46,6 @@ class Scan:
         """1 in and just round the organs, falling to 0 away from them."""
         organs = self.all_organs.no_finer_than(SURROUNDINGS_FROM_MM / 3)
         return (3 * organs.blurred(SURROUNDINGS_FROM_MM).values).clamp(max=1)
-
-    def to(self, device: torch.device) -> "Scan":
-        return replace(self, intensity=self.intensity.with_values(self.intensity.values.to(device)))
 
 
 @dataclass(frozen=True)

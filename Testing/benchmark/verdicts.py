@@ -30,6 +30,7 @@ def count_verdicts(
     table: Annotated[Path, Argument(help="Pairs with labels.", exists=True, dir_okay=False)],
     trials: Annotated[int, Option(help="For each pair.", min=1)] = 4,
     seed: int = 0,
+    turns: Annotated[bool, Option(help="Without them, images are only cut.")] = True,
 ) -> None:
     """Print a Markdown row for each outcome: how far labeled points land from where the intact pair puts them."""
     rng, counts = np.random.default_rng(seed), Counter[tuple[str, str]]()
@@ -41,7 +42,7 @@ def count_verdicts(
         longer_side = max(np.multiply(moving.GetSize(), moving.GetSpacing()))
         to_mm = FILM_SIDE_MM / longer_side if moving.GetDimension() == 2 else 1
         for _ in range(trials):
-            hard_fixed, hard_moving, turn = _made_hard(fixed, moving, rng)
+            hard_fixed, hard_moving, turn = _made_hard(fixed, moving, rng, turns)
             targets_mm = moved(turn, truth_mm)
             shared = within(hard_fixed, points_mm) & within(hard_moving, targets_mm)
             result = cascadewarp.register(hard_fixed, hard_moving)
@@ -55,10 +56,10 @@ def count_verdicts(
 
 
 def _made_hard(
-    fixed: sitk.Image, moving: sitk.Image, rng: np.random.Generator
+    fixed: sitk.Image, moving: sitk.Image, rng: np.random.Generator, turns: bool
 ) -> tuple[sitk.Image, sitk.Image, sitk.Transform]:
     """With the moving image turned, or either or both cut short; and where that takes the moving image's points."""
-    n, way = fixed.GetDimension(), rng.choice(["turn", "fixed", "moving", "both"])
+    n, way = fixed.GetDimension(), rng.choice(["turn"] * turns + ["fixed", "moving", "both"])
     if way == "turn":
         return fixed, *_turned(moving, rng)
     axis = int(rng.integers(n))

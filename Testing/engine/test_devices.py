@@ -11,6 +11,9 @@ import cascadewarp
 from cascadewarp import pipeline
 from cascadewarp.geometry.arrays import to_array
 from cascadewarp.hardware.threads import side_by_side, suitable_threads
+from cascadewarp.images import preparation
+from cascadewarp.networks import layers
+from cascadewarp.tasks import TASKS
 
 
 def test_the_stand_in_refuses_what_a_gpu_would():
@@ -23,7 +26,14 @@ def test_the_stand_in_refuses_what_a_gpu_would():
             np.from_dlpack(there)
 
 
-@pytest.mark.parametrize(("images", "task"), [("films", "auto"), ("chests", "auto"), ("chests", "abdomen-ct-mr")])
+@pytest.fixture
+def partial_films(films):
+    return films[0], films[1][:, 150:]
+
+
+@pytest.mark.parametrize(
+    ("images", "task"), [("films", "auto"), ("partial_films", "auto"), ("chests", "auto"), ("chests", "abdomen-ct-mr")]
+)
 def test_every_tensor_follows_the_device(images, task, request, monkeypatch):
     fixed, moving = request.getfixturevalue(images)
     options = {"task": task, "moving_mask": sitk.Cast(moving * 0 + 1, sitk.sitkUInt8)}
@@ -33,6 +43,23 @@ def test_every_tensor_follows_the_device(images, task, request, monkeypatch):
         result = cascadewarp.register(fixed, moving, **options)
         assert result.record["device"] == DEVICE.type
     assert mean_distance(moved(result.transform, points), moved(expected.transform, points)) < 0.5
+
+
+def test_an_image_too_large_for_the_device_gets_there_once_it_has_shrunk(chests, monkeypatch):
+    expected = preparation.prepare(chests[0], TASKS["lung-ct"], "scan").intensity
+    monkeypatch.setattr(preparation, "_MOST_GPU_VOXELS", 1000)
+    with SecondDevice():
+        found = preparation.prepare(chests[0], TASKS["lung-ct"], "scan", device=DEVICE).intensity
+        assert found.values.device == DEVICE
+        assert np.allclose(to_array(found.values), to_array(expected.values), atol=1e-5)
+
+
+def test_films_give_one_result_with_and_without_bfloat16(films, monkeypatch):
+    points, found = inner_points(films[0]), []
+    for supported in (False, True):
+        monkeypatch.setattr(layers, "_has_bfloat16", lambda device, supported=supported: supported)
+        found.append(moved(cascadewarp.register(*films).transform, points))
+    assert np.array_equal(*found)
 
 
 @pytest.mark.parametrize(

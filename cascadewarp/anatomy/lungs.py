@@ -36,7 +36,7 @@ def find_lungs(volume: Raster, air_below: float) -> Raster | None:
     kept = np.flatnonzero(volumes_ml >= least_ml) + 1
     if not kept.size:
         return None
-    lungs = to_tensor(np.isin(parts, kept))[None, None]
+    lungs = to_tensor(np.isin(parts, kept))[None, None].to(volume.values.device)
     closed = blur((blur(lungs, 1) > 0.2).float(), 1) > 0.8
     return coarse.with_values(torch.maximum(lungs, closed))
 

@@ -47,7 +47,7 @@ def recognize(fixed: sitk.Image, moving: sitk.Image, options: Options, device: t
     images, zoom = {"fixed": fixed, "moving": moving}, working_zoom(fixed, moving)
 
     def prepared(task: Task) -> dict[str, Scan]:
-        return _by_side(lambda side: prepare(images[side], task, f"{side} image", zoom).to(device))
+        return _by_side(lambda side: prepare(images[side], task, f"{side} image", zoom, device))
 
     for task in guesses if zoom == 1 else ():  # the segmenters know only human anatomy
         scans, (narrowest_mm, widest_mm) = prepared(task), task.width_range_mm

@@ -16,7 +16,9 @@ from cascadewarp.images.intensity import is_ct
 from cascadewarp.scan import Scan
 from cascadewarp.tasks import Task
 
+_CPU = torch.device("cpu")
 _MOST_PREPARED_VOXELS = 12_000_000  # before the empty space is cropped
+_MOST_GPU_VOXELS = 200_000_000  # a larger image shrinks on the CPU first
 _LEAST_HUMAN_SIZE_MM = 70  # the side of a cube as large as the volume
 _ZOOMED_SIZE_MM = 220
 _LONGEST_ZOOMED_SIDE_MM = 400  # so that a thin slab through a person stays near its size
@@ -35,10 +37,12 @@ def working_zoom(fixed: sitk.Image, moving: sitk.Image) -> float:
     return max(1, min(_ZOOMED_SIZE_MM / larger_mm, _LONGEST_ZOOMED_SIDE_MM / float(sides_mm.max())))
 
 
-def prepare(image: sitk.Image, task: Task, role: str, zoom: float = 1) -> Scan:
+def prepare(image: sitk.Image, task: Task, role: str, zoom: float = 1, device: torch.device = _CPU) -> Scan:
     raster = to_raster(image)
     if "float" in image.GetPixelIDTypeAsString():
         raster = raster.with_values(_fill_gaps(raster.values))
+    if raster.values.numel() <= _MOST_GPU_VOXELS:
+        raster = raster.with_values(raster.values.to(device))
     window_hu = task.ct_window_hu if is_ct(image) else None
     if window_hu:
         raster.values.clamp_(*window_hu)  # first, or padding of -3024 would bleed inwards
@@ -57,7 +61,7 @@ def prepare(image: sitk.Image, task: Task, role: str, zoom: float = 1) -> Scan:
         raster = raster.resized(np.minimum(raster.shape, shape).tolist()).upright()
         working = Raster(raster.values, np.diag([zoom, zoom, zoom, 1]) @ raster.cube_to_lps_mm)
     low, high = window_hu or _intensity_range(working.values)
-    intensity = working.with_values(((working.values - low) / (high - low)).clamp_(0, 1))
+    intensity = working.with_values((working.values.to(device) - low).div_(high - low).clamp_(0, 1))
     if not task.nominal_side_mm:
         intensity = _without_empty_space(intensity)
     working_to_lps_mm = raster.cube_to_lps_mm @ np.linalg.inv(working.cube_to_lps_mm)
@@ -146,8 +150,7 @@ def _without_empty_space(volume: Raster) -> Raster:
 
 def _intensity_range(values: Tensor) -> tuple[float, float]:
     """Percentiles, so that markers and hot voxels do not set the scale, nor an empty background the top."""
-    flat = to_array(values).ravel()
-    sparse = flat[:: flat.size // 30_000 | 1]
+    sparse = to_array(values.flatten()[:: values.numel() // 30_000 | 1])
     low = float(np.percentile(sparse, 0.5))
     tissue = sparse[sparse > max(low, sparse.mean() / 2 + low / 2)]
-    return (low, float(np.percentile(tissue, 99.5))) if tissue.size else (float(flat.min()), float(flat.max()))
+    return (low, float(np.percentile(tissue, 99.5))) if tissue.size else (float(values.min()), float(values.max()))

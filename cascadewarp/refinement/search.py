@@ -12,6 +12,8 @@ from cascadewarp.scan import Scan, ScanPair
 from cascadewarp.similarity.mind import mind_ssc
 from cascadewarp.tasks import Task
 
+_FFT_MULTIPLE = 8  # sides with large prime factors take three times as long
+
 
 def search(pair: ScanPair, task: Task, centered: Tensor, spacing_mm: float) -> Tensor:
     """`centered`, zoomed and shifted to where coarse features correlate most."""
@@ -30,16 +32,16 @@ def _best_shift(pattern: Raster, scene: Raster, start: Tensor) -> tuple[float, T
     margins = [(size + 1) // 2 for size in scene.shape]
     canvas = pattern.cropped([slice(-margin, size + margin) for size, margin in zip(pattern.shape, margins)])
     scene = Raster(scene.values, pattern.cube_to_lps_mm @ np.linalg.inv(to_array(start[0])))
-    placed = [features.sampled_on(canvas).values[0].cpu() for features in (pattern, scene)]
-    a, b = (torch.fft.rfftn(values, canvas.shape) for values in placed)
-    a = a.conj()
+    placed = pattern.values[0].cpu(), scene.sampled_on(canvas).values[0].cpu()  # MPS may have no FFT
+    shape = [size + -size % _FFT_MULTIPLE for size in canvas.shape]
+    a, b = torch.fft.rfftn(placed[0], shape).conj(), torch.fft.rfftn(placed[1], shape)
     sums = torch.stack([(a[2:] * b[2:]).sum(0), a[0] * b[0], a[1] * b[0], a[0] * b[1]])
-    products, overlap, *energies = torch.fft.irfftn(sums, canvas.shape)
+    products, overlap, *energies = torch.fft.irfftn(sums, shape)
     correlation = products * ((energies[0] + 1) * (energies[1] + 1)).rsqrt()
     share = overlap.clamp(min=0) / (placed[0][0].sum() * placed[1][0].sum()).sqrt().clamp(min=1)
     significance = correlation.clamp(-0.99, 0.99).atanh() * share.sqrt()
-    sizes, peak = np.array(canvas.shape), np.unravel_index(int(significance.argmax()), canvas.shape)
-    shift_voxels = (peak + sizes // 2) % sizes - sizes // 2  # negative shifts wrap round to the far end
+    sizes, peak = np.array(shape), np.unravel_index(int(significance.argmax()), shape)
+    shift_voxels = (np.subtract(peak, margins) + sizes // 2) % sizes - sizes // 2  # shifts wrap round
     shift = torch.eye(pattern.dimension + 1)
     shift[:-1, -1] = to_tensor((2 * shift_voxels / pattern.shape)[::-1])
     return float(significance.max()), start @ shift.to(start.device)
