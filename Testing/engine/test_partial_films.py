@@ -33,6 +33,21 @@ def test_two_different_parts_are_matched_where_they_overlap(films, film_result):
     assert error_pixels(result, film_result, inner_points(films[0][:, 130:300], 0.6)) < 1.5
 
 
+def test_a_part_may_be_stored_on_its_side(films):
+    part = films[1][PARTS["no bases"]]
+    upright, turned = (
+        array(cascadewarp.register(films[0], sitk.GetImageFromArray(np.rot90(array(part), turns))).warped)
+        for turns in (0, 1)
+    )
+    assert np.abs(turned - upright)[60:180, 60:-60].mean() < 10
+
+
+@pytest.mark.parametrize("strip", [np.s_[:, 200:232], np.s_[100:132, :]])
+def test_a_sliver_of_a_film_is_not_ok(films, strip):
+    assert cascadewarp.register(films[0], films[1][strip]).report["verdict"] != "ok"
+    assert cascadewarp.register(films[0][strip], films[1], quality="fast").report["verdict"] != "ok"
+
+
 def test_a_mask_applies_to_a_part(films, film_result):
     part = films[0][PARTS["no bases"]]
     mask = np.zeros(array(films[0]).shape, np.uint8)

@@ -24,8 +24,8 @@ def as_standard_film(scan: Scan, segmenter: Segmenter, task: Task, invert: bool 
     film = with_organs(_negative(scan) if invert else scan, segmenter, task)
     if confidence(film) < _SURELY_UPRIGHT:
         turned = max((with_organs(_turned(film, turns), segmenter, task) for turns in (1, 2, 3)), key=confidence)
-        # Lung bases alone, upside down, pass for apices.
-        if confidence(turned) > max(confidence(film), _PLAUSIBLY_UPRIGHT) and not cuts_off_lungs(turned):
+        doubtful = turned.quarter_turns == 2 and cuts_off_lungs(turned)  # bases alone, upside down, pass for apices
+        if confidence(turned) > max(confidence(film), _PLAUSIBLY_UPRIGHT) and not doubtful:
             film = turned
     if invert is None and _lung_brightness(film) > 0:
         return with_organs(_negative(film), segmenter, task)

@@ -85,11 +85,10 @@ def _turn_and_elongation(affine_mm: np.ndarray) -> tuple[float, float]:
 
 def _anatomical_doubts(pair: ScanPair, task: Task, mapping: Mapping, shape: tuple[int, ...]) -> Iterator[str]:
     """Ways in which a wrong alignment can match as well as a right one."""
-    if not task.partial_views and seems_mirrored(pair):
+    cut_sides = [side for side in ("fixed", "moving") if cuts_off_lungs(getattr(pair, side))]
+    yield from (f"The {side} film cuts off part of the lungs." for side in cut_sides)
+    if not cut_sides and seems_mirrored(pair):
         yield "One film seems to be mirrored: the heart lies on opposite sides in the two."
-    for side, scan in (("fixed", pair.fixed), ("moving", pair.moving)):
-        if cuts_off_lungs(scan):
-            yield f"The {side} film cuts off part of the lungs."
     if task.needs_whole_organs and covers_organs_unequally(pair, mapping, shape):
         yield "One scan shows much less of the organs than the other."
 
