@@ -72,3 +72,10 @@ def test_a_film_that_cuts_off_the_lungs_is_not_ok(films, part):
     assert [warning for warning in report["warnings"] if "cuts off" in warning] == [
         "The moving film cuts off part of the lungs."
     ]
+
+
+def test_the_report_shows_no_black_holes_in_the_lungs_of_a_part(films):
+    """With no air in view, the darkest lung lies below the part's own display window."""
+    panels = cascadewarp.register(films[0], films[1][50:425, 75:]).pictures()["film"]
+    fixed, warped = (np.asarray(panels[name], float)[110:300, 90:330] for name in ("fixed", "warped"))
+    assert (fixed - warped > 50).mean() < 0.003

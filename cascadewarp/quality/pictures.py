@@ -8,12 +8,12 @@ from PIL import Image, ImageDraw, ImageFont
 
 from cascadewarp.images.conversion import cube_to_lps_mm, to_image
 from cascadewarp.images.intensity import background_value, sample_values
+from cascadewarp.quality.subtraction import tone_curve
 from cascadewarp.transform.deformation import Deformation
 
 JACOBIAN_RANGE = 2  # the colors run from 1/2 to 2
 _SIDE_PIXELS = 400
 _CAPTION_PIXELS = 28
-_TONE_PERCENTILES = np.arange(5, 100, 10)
 _BLUE_WHITE_RED = np.array([[33, 102, 172], [247, 247, 247], [178, 24, 43]])
 _FOLDING_RGB = (255, 242, 0)
 # The LPS directions of right, down and into the picture.
@@ -80,11 +80,12 @@ def _panels(subject: Subject, direction: np.ndarray, shift_mm: np.ndarray) -> Pa
     fixed_view, warped_view = _view(subject.fixed, grid), _view(small, grid, subject.deformation.transform)
     shown = ~np.isnan(fixed_view)
     fixed = _gray(fixed_view, window)
-    before, warped = (shown * _gray(view, moving_window) for view in (_view(small, grid), warped_view))
-    overlap = shown & ~np.isnan(warped_view)
-    if subject.subtraction is not None and overlap.any():  # or another exposure would tint the whole overlay
-        own, wanted = (np.r_[0, np.percentile(panel[overlap], _TONE_PERCENTILES), 255] for panel in (warped, fixed))
-        before, warped = (np.where(panel > 0, np.interp(panel, own, wanted), 0) for panel in (before, warped))
+    views, views_window = [_view(small, grid), warped_view], moving_window
+    if subject.subtraction is not None and not np.isnan(fixed_view + warped_view).all():
+        # Or another exposure would tint the whole overlay.
+        matched = tone_curve(warped_view, fixed_view, -1 if subject.opposite_polarity else 1)
+        views, views_window = [np.where(np.isnan(view), np.nan, matched(view)) for view in views], window
+    before, warped = (shown * _gray(view, views_window) for view in views)
     rows, columns = np.indices(fixed.shape) // (_SIDE_PIXELS // 8)
     colors = jacobian_rgb(_view(to_image(subject.deformation.jacobian), grid))
     panels = {

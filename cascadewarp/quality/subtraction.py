@@ -15,7 +15,7 @@ _TABLE_SIZE = 65536
 def subtract(fixed: sitk.Image, warped: np.ndarray, opposite_polarity: bool) -> sitk.Image:
     """In the fixed image's units. Where `warped` is NaN, which is outside the overlap, the result is 0."""
     values = sitk.GetArrayViewFromImage(fixed)
-    matched = None if is_ct(fixed) else _tone_curve(warped, values, -1 if opposite_polarity else 1)
+    matched = None if is_ct(fixed) else tone_curve(warped, values, -1 if opposite_polarity else 1)
     difference = np.empty(values.shape, np.float32)
     for rows in slabs(values.shape):
         a, b, slab = values[rows], warped[rows], difference[rows]
@@ -27,7 +27,7 @@ def subtract(fixed: sitk.Image, warped: np.ndarray, opposite_polarity: bool) -> 
     return image_like(difference, fixed)
 
 
-def _tone_curve(source: np.ndarray, target: np.ndarray, sign: int) -> Callable[[np.ndarray], np.ndarray]:
+def tone_curve(source: np.ndarray, target: np.ndarray, sign: int) -> Callable[[np.ndarray], np.ndarray]:
     """The curve, rising or falling by `sign`, that gives `source` the histogram of `target` within their overlap."""
     samples = np.stack([sign * sample_array(source), sample_array(target)])
     samples = samples[:, np.isfinite(samples).all(0)]
