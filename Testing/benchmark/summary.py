@@ -55,6 +55,8 @@ def write_summary(folder: Path) -> str:
     figure = Figure((4.5 * columns, 3.6 * rows), layout="constrained")
     for index, (name, table) in enumerate(tables.items(), 1):
         _plot(figure.add_subplot(rows, columns, index, title=name), table)
+    markers = {line.get_label(): line for axes in figure.axes for line in axes.get_lines()}
+    figure.legend(handles=list(markers.values()), loc="outside lower center", ncols=3 * columns)
     figure.savefig(folder / "accuracy-against-time.png", dpi=120)
     return markdown
 
@@ -93,4 +95,3 @@ def _plot(axes: Axes, lines: list[Line]) -> None:
     axes.yaxis.set_inverted(figure != "dice")  # better is always up and to the left
     axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}", minor_formatter=NullFormatter())
     axes.grid(alpha=0.3)
-    axes.legend(fontsize="small")
