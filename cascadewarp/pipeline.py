@@ -84,46 +84,37 @@ def register(
 def _register_on_any_device(
     fixed: sitk.Image, moving: sitk.Image, masks: Masks, options: Options, progress: Progress
 ) -> Result:
-    def register_with(options: Options) -> Result:
-        began = time.perf_counter()
-        device = choose_device(options.device, fixed.GetDimension())
-        with suitable_threads(fixed.GetDimension(), device):
-            return _register_images(fixed, moving, masks, options, progress, device, began)
-
     try:
-        return register_with(options)
+        return _register_images(fixed, moving, masks, options, progress)
     except RuntimeError as error:
         if not (shortcoming := gpu_shortcoming(error)):
             raise
     torch.cuda.empty_cache()  # not in the handler, where the traceback still holds the GPU's tensors
-    result = register_with(replace(options, device="cpu"))
+    result = _register_images(fixed, moving, masks, replace(options, device="cpu"), progress)
     result.report["warnings"].append(f"{shortcoming}, so the CPU did the work.")
     return result
 
 
 def _register_images(
-    fixed: sitk.Image,
-    moving: sitk.Image,
-    masks: Masks,
-    options: Options,
-    progress: Progress,
-    device: torch.device,
-    began: float,
+    fixed: sitk.Image, moving: sitk.Image, masks: Masks, options: Options, progress: Progress
 ) -> Result:
-    progress(0.05, "Finding the anatomy")
-    fit = best_fit(recognize(fixed, moving, options, device), masks, options, progress)
-    found, pair, mapping = fit.found, fit.found.pair, fit.mapping
-    whole_pair, whole = pair, mapping
-    if found.task.body and options.quality != "fast":
-        whole_pair, whole = extend_to_body(
-            pair, found.task, mapping, options.smoothness, lambda _: progress(0.95, "Fitting the chest wall")
-        )
-    progress(0.95, "Making the transform")
-    affine_mm, field = affine_lps_mm(whole, whole_pair), covering_field(whole, whole_pair, fixed)
-    transform = to_transform(affine_mm, field)
-    seconds = time.perf_counter() - began
+    began = time.perf_counter()
+    device = choose_device(options.device, fixed.GetDimension())
+    with suitable_threads(fixed.GetDimension(), device):
+        progress(0.05, "Finding the anatomy")
+        fit = best_fit(recognize(fixed, moving, options, device), masks, options, progress)
+        found, pair, mapping = fit.found, fit.found.pair, fit.mapping
+        whole_pair, whole = pair, mapping
+        if found.task.body and options.quality != "fast":
+            whole_pair, whole = extend_to_body(
+                pair, found.task, mapping, options.smoothness, lambda _: progress(0.95, "Fitting the chest wall")
+            )
+        progress(0.95, "Making the transform")
+        affine_mm, field = affine_lps_mm(whole, whole_pair), covering_field(whole, whole_pair, fixed)
+        transform = to_transform(affine_mm, field)
+        seconds = time.perf_counter() - began
 
-    assessment = assess(fit, options)
+        assessment = assess(fit, options)
     report = {
         "format_version": 1,
         "cascadewarp": __version__,

@@ -38,8 +38,7 @@ def unstretched(film: Scan, segmenter: Segmenter, task: Task) -> Scan:
     intensity = Raster(square.values, shrink @ square.cube_to_lps_mm).at_spacing(square.voxel_mm)
     film = replace(film, intensity=intensity, working_to_lps_mm=film.working_to_lps_mm @ np.linalg.inv(shrink))
     # The segmenter knows only squares.
-    margins = [(side - size) // 2 for side, size in zip(square.shape, intensity.shape)]
-    padded = intensity.cropped([slice(-margin, size + margin) for margin, size in zip(margins, intensity.shape)])
+    padded = intensity.padded([(side - size) // 2 for side, size in zip(square.shape, intensity.shape)])
     outlined = with_organs(replace(film, intensity=padded), segmenter, task).anatomy
     assert outlined is not None
     lungs = outlined.sampled_on(intensity.at_spacing(task.network_spacing_mm), outside="border")

@@ -93,6 +93,10 @@ class Raster:
         new_to_old[:-1, -1] = (high + low) / 2
         return Raster(values, self.cube_to_lps_mm @ new_to_old)
 
+    def padded(self, margins: Sequence[int]) -> "Raster":
+        """With so many voxels more at both ends of each axis, in which the edge values repeat."""
+        return self.cropped([slice(-margin, size + margin) for size, margin in zip(self.shape, margins)])
+
     def cube_to_cube(self, other: "Raster") -> Tensor:
         """The affine, as a batch of one, that takes a point of this cube to the same place in the cube of `other`."""
         return to_tensor(np.linalg.solve(other.cube_to_lps_mm, self.cube_to_lps_mm))[None].to(self.values.device)

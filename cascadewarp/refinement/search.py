@@ -30,7 +30,7 @@ def search(pair: ScanPair, task: Task, centered: Tensor, spacing_mm: float) -> T
 def _best_shift(pattern: Raster, scene: Raster, start: Tensor) -> tuple[float, Tensor]:
     """The significance of the best match, which grows with its correlation and its overlap, and its affine."""
     margins = [(size + 1) // 2 for size in scene.shape]
-    canvas = pattern.cropped([slice(-margin, size + margin) for size, margin in zip(pattern.shape, margins)])
+    canvas = pattern.with_values(pattern.values[:, :1]).padded(margins)  # only its grid matters
     scene = Raster(scene.values, pattern.cube_to_lps_mm @ np.linalg.inv(to_array(start[0])))
     placed = pattern.values[0].cpu(), scene.sampled_on(canvas).values[0].cpu()  # MPS may have no FFT
     shape = [size + -size % _FFT_MULTIPLE for size in canvas.shape]
