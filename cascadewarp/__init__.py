@@ -10,9 +10,9 @@ if TYPE_CHECKING:
     from cascadewarp.cohorts.batch import register_batch
     from cascadewarp.cohorts.phases import register_phases
     from cascadewarp.pipeline import register
-    from cascadewarp.quality.volumes import lung_segments, volume_change
-    from cascadewarp.result import Result, load
-    from cascadewarp.transform.deformation import Deformation
+    from cascadewarp.results.deformation import Deformation
+    from cascadewarp.results.result import Result, load
+    from cascadewarp.results.volumes import lung_segments, volume_change
 
 __all__ = [
     "Deformation",
@@ -29,14 +29,14 @@ __all__ = [
 __version__ = "0.1.0"
 
 _DEFERRED = {
-    "Deformation": "transform.deformation",
-    "Result": "result",
-    "load": "result",
-    "lung_segments": "quality.volumes",
+    "Deformation": "results.deformation",
+    "Result": "results.result",
+    "load": "results.result",
+    "lung_segments": "results.volumes",
     "register": "pipeline",
     "register_batch": "cohorts.batch",
     "register_phases": "cohorts.phases",
-    "volume_change": "quality.volumes",
+    "volume_change": "results.volumes",
 }
 
 

@@ -7,12 +7,12 @@ import SimpleITK as sitk
 
 from cascadewarp.anatomy.films import without_nodules
 from cascadewarp.anatomy.framing import oddly_proportioned
+from cascadewarp.anatomy.preparation import with_mask
 from cascadewarp.anatomy.recognition import Recognized, as_partial_views
-from cascadewarp.geometry.mapping import Mapping
-from cascadewarp.images.preparation import with_mask
 from cascadewarp.options import Options
-from cascadewarp.quality.agreement import agreement, attainable_share
+from cascadewarp.results.agreement import agreement, attainable_share
 from cascadewarp.stages import Progress, find_mapping
+from cascadewarp.tensors.mapping import Mapping
 
 Masks = list[sitk.Image | None]  # fixed and moving
 

@@ -11,18 +11,18 @@ import torch
 from cascadewarp import __version__
 from cascadewarp.anatomy.recognition import recognize
 from cascadewarp.errors import InputError
+from cascadewarp.files.limits import check_extents
+from cascadewarp.files.reading import ImageSource, read_image, read_overlay
 from cascadewarp.fitting import Masks, best_fit
 from cascadewarp.hardware.devices import choose_device, describe_device, gpu_shortcoming
 from cascadewarp.hardware.threads import suitable_threads
-from cascadewarp.images.limits import check_extents
-from cascadewarp.images.reading import ImageSource, read_image, read_overlay
+from cascadewarp.optimization.surroundings import extend_to_body
 from cascadewarp.options import DeviceName, Options, Polarity, Quality, TaskName
-from cascadewarp.quality.assessment import assess
-from cascadewarp.quality.provenance import provenance
-from cascadewarp.refinement.surroundings import extend_to_body
-from cascadewarp.result import Result
+from cascadewarp.results.assessment import assess
+from cascadewarp.results.itk_transform import affine_lps_mm, covering_field, to_transform
+from cascadewarp.results.provenance import provenance
+from cascadewarp.results.result import Result
 from cascadewarp.stages import Progress
-from cascadewarp.transform.export import affine_lps_mm, covering_field, to_transform
 
 
 @torch.inference_mode()

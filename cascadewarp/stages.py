@@ -5,20 +5,20 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from cascadewarp.geometry.filters import resize
-from cascadewarp.geometry.mapping import Mapping
+from cascadewarp.anatomy.scan import SURROUNDINGS_FROM_MM, ScanPair
 from cascadewarp.hardware.threads import side_by_side
 from cascadewarp.networks.cabn import CABN
 from cascadewarp.networks.pcnet import PCNet
 from cascadewarp.networks.prediction import predict
 from cascadewarp.networks.weights import Weights
+from cascadewarp.optimization.alignment import align, alignment_spacings_mm, polish
+from cascadewarp.optimization.deformable import refine
+from cascadewarp.optimization.kinship import share_contrast, show_one_patient
+from cascadewarp.optimization.matching import Matcher
 from cascadewarp.options import Options
-from cascadewarp.refinement.alignment import align, alignment_spacings_mm, polish
-from cascadewarp.refinement.deformable import refine
-from cascadewarp.refinement.kinship import share_contrast, show_one_patient
-from cascadewarp.refinement.matching import Matcher
-from cascadewarp.scan import SURROUNDINGS_FROM_MM, ScanPair
 from cascadewarp.tasks import TASKS, Level, Task
+from cascadewarp.tensors.filters import resize
+from cascadewarp.tensors.mapping import Mapping
 
 Progress = Callable[[float, str], None]
 Starts = dict[str, Mapping]

@@ -8,7 +8,7 @@ import slicer
 
 from cascadewarp import InputError
 from cascadewarp.files.folders import new_file
-from cascadewarp.quality import sheets
+from cascadewarp.results import sheets
 from cascadewarp.worker.messages import Message
 from CascadeWarpLib.i18n import tr as _
 from CascadeWarpLib.jobs.client import Worker

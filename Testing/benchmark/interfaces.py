@@ -14,7 +14,7 @@ import numpy as np
 import SimpleITK as sitk
 import typer
 
-from cascadewarp.images.reading import read_image
+from cascadewarp.files.reading import read_image
 
 _REPEATS = 3
 _PYTHON_CALL = """

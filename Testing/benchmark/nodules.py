@@ -12,9 +12,9 @@ from scipy import ndimage
 from typer import Argument, Option
 
 import cascadewarp
+from cascadewarp.files.reading import read_image, read_overlay
 from cascadewarp.files.tables import read_file_table
-from cascadewarp.images.reading import read_image, read_overlay
-from cascadewarp.result import Result
+from cascadewarp.results.result import Result
 from Testing.benchmark.scoring import FILM_SIDE_MM
 
 _DIAMETERS_MM = (5, 10, 15, 20)

@@ -6,10 +6,10 @@ import numpy as np
 import SimpleITK as sitk
 
 from cascadewarp.files.landmarks import read_landmark_pair
-from cascadewarp.images.segments import read_segments
-from cascadewarp.quality.scores import score_segments
-from cascadewarp.transform.deformation import Deformation
-from cascadewarp.transform.export import field_raster
+from cascadewarp.files.segments import read_segments
+from cascadewarp.results.deformation import Deformation
+from cascadewarp.results.itk_transform import field_raster
+from cascadewarp.results.scores import score_segments
 from Testing.benchmark.timing import read_pair
 
 FILM_SIDE_MM = 360  # what a film's longer side counts as, where a test needs millimeters

@@ -12,9 +12,9 @@ from typing import Any
 import SimpleITK as sitk
 
 import cascadewarp
+from cascadewarp.files.reading import read_image
 from cascadewarp.files.tables import PAIR_COLUMNS, read_file_table
 from cascadewarp.hardware.runtime import tune_runtime
-from cascadewarp.images.reading import read_image
 from Testing.benchmark.peers import PEERS, Conversion
 
 VARIANTS = {"fast": "fast", "standard": "standard", "best": "best", "refinement-alone": "standard"}  # and the quality

@@ -11,11 +11,11 @@ from scipy.spatial.transform import Rotation
 from typer import Argument, Option
 
 import cascadewarp
+from cascadewarp.files.conversion import cube_to_lps_mm
+from cascadewarp.files.intensity import background_value
+from cascadewarp.files.reading import read_overlay
 from cascadewarp.files.tables import read_file_table
-from cascadewarp.images.conversion import cube_to_lps_mm
-from cascadewarp.images.intensity import background_value
-from cascadewarp.images.reading import read_overlay
-from cascadewarp.transform.points import voxel_centers_mm, within
+from cascadewarp.results.points import voxel_centers_mm, within
 from Testing.benchmark.scoring import FILM_SIDE_MM, moved
 from Testing.benchmark.timing import read_pair
 

@@ -9,11 +9,11 @@ from second_device import CPU, DEVICE, SecondDevice
 
 import cascadewarp
 from cascadewarp import pipeline
-from cascadewarp.geometry.arrays import to_array
+from cascadewarp.anatomy import preparation
 from cascadewarp.hardware.threads import side_by_side, suitable_threads
-from cascadewarp.images import preparation
 from cascadewarp.networks import layers
 from cascadewarp.tasks import TASKS
+from cascadewarp.tensors.arrays import to_array
 
 
 def test_the_stand_in_refuses_what_a_gpu_would():

@@ -15,9 +15,9 @@ from test_command_line import assert_refused, contents, run
 
 import cascadewarp
 from cascadewarp.files.landmarks import read_landmarks
-from cascadewarp.quality.metrics import mutual_information_bits
-from cascadewarp.quality.scores import dice_and_hd95
-from cascadewarp.transform.export import field_raster, to_transform
+from cascadewarp.results.itk_transform import field_raster, to_transform
+from cascadewarp.results.metrics import mutual_information_bits
+from cascadewarp.results.scores import dice_and_hd95
 
 REPORT = {
     "cascadewarp": "0",

@@ -5,14 +5,14 @@ import torch
 from measures import array, determinants, inner_points, moved
 from scipy import ndimage
 
-from cascadewarp.geometry.arrays import to_array, to_tensor
-from cascadewarp.geometry.fields import apply_affine, compose, identity_points, integrate, sample
-from cascadewarp.geometry.filters import blur, evaluate_bspline, gradient, resize
-from cascadewarp.geometry.jacobian import SMALLEST_VOLUME_RATIO, jacobian_determinant, smallest_cell_determinant, unfold
-from cascadewarp.geometry.mapping import Mapping
-from cascadewarp.images.conversion import to_image, to_raster
-from cascadewarp.scan import Scan, ScanPair
-from cascadewarp.transform.export import affine_lps_mm, covering_field, to_transform
+from cascadewarp.anatomy.scan import Scan, ScanPair
+from cascadewarp.files.conversion import to_image, to_raster
+from cascadewarp.results.itk_transform import affine_lps_mm, covering_field, to_transform
+from cascadewarp.tensors.arrays import to_array, to_tensor
+from cascadewarp.tensors.fields import apply_affine, compose, identity_points, integrate, sample
+from cascadewarp.tensors.filters import blur, evaluate_bspline, gradient, resize
+from cascadewarp.tensors.jacobian import SMALLEST_VOLUME_RATIO, jacobian_determinant, smallest_cell_determinant, unfold
+from cascadewarp.tensors.mapping import Mapping
 
 CPU = torch.device("cpu")
 pytestmark = [pytest.mark.parametrize("dimension", [2, 3]), pytest.mark.parametrize("seed", range(5))]

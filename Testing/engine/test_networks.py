@@ -6,14 +6,14 @@ import pytest
 import torch
 
 from cascadewarp import InputError
-from cascadewarp.geometry.jacobian import jacobian_determinant
 from cascadewarp.networks.ccab import MAX_ROTATION_RAD, MAX_SCALE, MAX_SHIFT_CUBE, limited_affine
 from cascadewarp.networks.pcnet import PCNet, PCNetArchitecture
 from cascadewarp.networks.weights import Weights, build_network, load_weights, save_weights, shipped_weights
-from cascadewarp.similarity.correlation import LocalNCC, global_ncc
-from cascadewarp.similarity.information import normalized_mutual_information
-from cascadewarp.similarity.mind import mind_ssc
 from cascadewarp.tasks import TASKS
+from cascadewarp.tensors.correlation import LocalNCC, global_ncc
+from cascadewarp.tensors.information import normalized_mutual_information
+from cascadewarp.tensors.jacobian import jacobian_determinant
+from cascadewarp.tensors.mind import mind_ssc
 
 CPU = torch.device("cpu")
 

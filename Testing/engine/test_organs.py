@@ -3,11 +3,11 @@ import pytest
 import torch
 
 from cascadewarp.anatomy.organs import sizes_of, with_shared_organs
-from cascadewarp.geometry.mapping import Mapping
-from cascadewarp.geometry.raster import Raster
-from cascadewarp.quality.agreement import outline_agreement
-from cascadewarp.quality.coverage import covers_organs_unequally
-from cascadewarp.scan import Scan, ScanPair
+from cascadewarp.anatomy.scan import Scan, ScanPair
+from cascadewarp.results.agreement import outline_agreement
+from cascadewarp.results.coverage import covers_organs_unequally
+from cascadewarp.tensors.mapping import Mapping
+from cascadewarp.tensors.raster import Raster
 
 
 def scan_with(*sizes_ml):

@@ -15,9 +15,9 @@ from PIL.PngImagePlugin import putchunk
 from pydicom.data import get_testdata_file
 
 import cascadewarp
-from cascadewarp.images.preparation import prepare
-from cascadewarp.images.reading import read_image, read_overlay, read_phases
-from cascadewarp.images.segments import read_segments
+from cascadewarp.anatomy.preparation import prepare
+from cascadewarp.files.reading import read_image, read_overlay, read_phases
+from cascadewarp.files.segments import read_segments
 from cascadewarp.tasks import TASKS
 
 SLICES = np.random.default_rng(0).integers(-1000, 1000, (8, 16, 16), np.int16)

@@ -10,7 +10,7 @@ from scenes import addImage, addVolume, bend, matrix, mismatch, putUnder, saveAn
 
 from cascadewarp import InputError
 from cascadewarp.examples import phantom_pair
-from cascadewarp.transform.deformation import Deformation
+from cascadewarp.results.deformation import Deformation
 from CascadeWarpLib.jobs.analysis import Analysis
 from CascadeWarpLib.jobs.job import CanceledError
 from CascadeWarpLib.jobs.phases import startPhases

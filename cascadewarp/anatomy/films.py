@@ -6,13 +6,13 @@ import numpy as np
 
 from cascadewarp.anatomy.framing import cuts_off_lungs
 from cascadewarp.anatomy.organs import confidence, with_organs
-from cascadewarp.geometry.filters import blur
+from cascadewarp.anatomy.scan import Scan, ScanPair
 from cascadewarp.hardware.threads import for_both
 from cascadewarp.networks.segmenter import Segmenter
 from cascadewarp.networks.spots import SpotFinder
-from cascadewarp.scan import Scan, ScanPair
-from cascadewarp.similarity.correlation import weighted_mean
 from cascadewarp.tasks import Task
+from cascadewarp.tensors.correlation import weighted_mean
+from cascadewarp.tensors.filters import blur
 
 _SURELY_UPRIGHT = 0.94  # the segmenter's confidence; on films that are upside down it reaches 0.93
 _PLAUSIBLY_UPRIGHT = 0.85

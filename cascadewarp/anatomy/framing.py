@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from cascadewarp.anatomy.organs import sizes_of, with_organs
-from cascadewarp.geometry.arrays import to_array
-from cascadewarp.geometry.raster import Raster
+from cascadewarp.anatomy.scan import Scan, ScanPair
 from cascadewarp.networks.segmenter import Segmenter
-from cascadewarp.scan import Scan, ScanPair
 from cascadewarp.tasks import Task
+from cascadewarp.tensors.arrays import to_array
+from cascadewarp.tensors.raster import Raster
 
 _EDGE_PIXELS = 3  # of the outline, which often stops just short of the edge
 _CUT_FROM_SHARE = 0.55  # of the lungs' widest extent along that edge; a clipped apex or angle stays below

@@ -7,11 +7,11 @@ import torch
 from scipy import ndimage
 
 from cascadewarp.anatomy.organs import sizes_of
-from cascadewarp.geometry.arrays import to_array, to_tensor
-from cascadewarp.geometry.filters import blur, resize
-from cascadewarp.geometry.raster import Raster
-from cascadewarp.scan import Scan
+from cascadewarp.anatomy.scan import Scan
 from cascadewarp.tasks import Task
+from cascadewarp.tensors.arrays import to_array, to_tensor
+from cascadewarp.tensors.filters import blur, resize
+from cascadewarp.tensors.raster import Raster
 
 LUNG_BELOW_HU = -400
 _SOFT_TISSUE_HU = 30

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from cascadewarp.geometry.arrays import to_array
-from cascadewarp.geometry.filters import blur, resize
-from cascadewarp.geometry.raster import Raster
+from cascadewarp.anatomy.scan import Scan
 from cascadewarp.networks.segmenter import Segmenter
-from cascadewarp.scan import Scan
 from cascadewarp.tasks import Task
+from cascadewarp.tensors.arrays import to_array
+from cascadewarp.tensors.filters import blur, resize
+from cascadewarp.tensors.raster import Raster
 
 
 def with_organs(scan: Scan, segmenter: Segmenter, task: Task) -> Scan:

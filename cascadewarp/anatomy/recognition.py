@@ -10,13 +10,13 @@ from cascadewarp.anatomy.films import as_standard_film
 from cascadewarp.anatomy.framing import cuts_off_lungs, unstretched
 from cascadewarp.anatomy.lungs import with_lungs
 from cascadewarp.anatomy.organs import confidence, with_organs, with_shared_organs
+from cascadewarp.anatomy.preparation import prepare, working_zoom
+from cascadewarp.anatomy.scan import Scan, ScanPair
 from cascadewarp.errors import InputError
+from cascadewarp.files.intensity import is_ct
 from cascadewarp.hardware.threads import for_both
-from cascadewarp.images.intensity import is_ct
-from cascadewarp.images.preparation import prepare, working_zoom
 from cascadewarp.networks.weights import Weights, load_weights, shipped_weights
 from cascadewarp.options import Options
-from cascadewarp.scan import Scan, ScanPair
 from cascadewarp.tasks import GENERAL_2D, PARTIAL_CHEST_XRAY, TASKS, Task
 
 _SIDES = "fixed", "moving"

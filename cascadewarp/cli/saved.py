@@ -9,7 +9,7 @@ import cascadewarp
 from cascadewarp.cli.console import warn
 from cascadewarp.errors import InputError
 from cascadewarp.files.folders import RESULT_FILES, new_file, saved_report
-from cascadewarp.quality.sheets import describe_residual, volume_table
+from cascadewarp.results.sheets import describe_residual, volume_table
 
 Side = Literal["fixed", "moving"]
 Folder = Annotated[Path, Argument(help="The output folder of `cascadewarp register`.")]
@@ -75,7 +75,7 @@ def volumes(
 
 def _carry_points(deformation: "cascadewarp.Deformation", source: Path, to: Side, path: Path) -> None:
     from cascadewarp.files.landmarks import PointFile
-    from cascadewarp.transform.points import check_points, within
+    from cascadewarp.results.points import check_points, within
 
     points = PointFile(source, deformation.fixed_grid.GetDimension())
     own_grid = deformation.grid("moving" if to == "fixed" else "fixed")

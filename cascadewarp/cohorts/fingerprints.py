@@ -12,7 +12,7 @@ import SimpleITK as sitk
 
 from cascadewarp.cohorts.pair import Pair
 from cascadewarp.errors import InputError
-from cascadewarp.images.formats import read_path
+from cascadewarp.files.formats import read_path
 from cascadewarp.options import Options
 
 _ENGINE = Path(__file__).parents[1]

@@ -11,7 +11,7 @@ from cascadewarp.errors import InputError
 from cascadewarp.files.tables import FILE_COLUMNS, SCORING_COLUMNS
 from cascadewarp.options import Options
 from cascadewarp.pipeline import register
-from cascadewarp.result import Result
+from cascadewarp.results.result import Result
 from cascadewarp.stages import Progress
 
 _EXCHANGED_POLARITY = {"invert-fixed": "invert-moving", "invert-moving": "invert-fixed"}

@@ -9,7 +9,7 @@ from cascadewarp.cohorts.batch import Batch, FilePath, OnRow
 from cascadewarp.cohorts.pair import Pair, Phase
 from cascadewarp.cohorts.summary import Line
 from cascadewarp.errors import InputError
-from cascadewarp.images.reading import read_phases
+from cascadewarp.files.reading import read_phases
 from cascadewarp.stages import Progress
 
 

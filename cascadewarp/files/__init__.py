@@ -1,1 +1,1 @@
-"""Tables and result folders on disk."""
+"""What users hand in and get back: images, segmentations, tables, points and result folders."""

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from cascadewarp.geometry.fields import compose, sample
-from cascadewarp.geometry.filters import blur, evaluate_bspline, gradient, resize, standardize_locally
-from cascadewarp.geometry.mapping import Mapping
 from cascadewarp.networks.bub import BUB, CONTROL_CELLS
 from cascadewarp.networks.ccab import CCAB
+from cascadewarp.tensors.fields import compose, sample
+from cascadewarp.tensors.filters import blur, evaluate_bspline, gradient, resize, standardize_locally
+from cascadewarp.tensors.mapping import Mapping
 
 _CHANNELS = 2  # intensity and lung probability
 

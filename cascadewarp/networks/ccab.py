@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from cascadewarp.geometry.filters import resize
 from cascadewarp.networks.layers import activation, channels_last, convolution, near_zero, reduced_precision
+from cascadewarp.tensors.filters import resize
 
 MAX_ROTATION_RAD = math.radians(30)
 MAX_SCALE = 1.8

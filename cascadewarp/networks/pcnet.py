@@ -7,12 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cascadewarp.geometry.fields import compose, integrate, voxel_size, warp
-from cascadewarp.geometry.filters import resize, standardize_locally
-from cascadewarp.geometry.mapping import Mapping
 from cascadewarp.networks.layers import channels_last, convolution, doubling_convolution, near_zero, reduced_precision
 from cascadewarp.networks.pcnet_blocks import CORRELATION_OFFSETS, DFI, NFF, Encoder, LocalCorrelation, normalized
-from cascadewarp.similarity.overlap import ORGAN_CHANNELS
+from cascadewarp.tensors.fields import compose, integrate, voxel_size, warp
+from cascadewarp.tensors.filters import resize, standardize_locally
+from cascadewarp.tensors.mapping import Mapping
+from cascadewarp.tensors.overlap import ORGAN_CHANNELS
 
 
 @dataclass(frozen=True)

@@ -3,15 +3,15 @@
 import torch
 from torch import Tensor
 
-from cascadewarp.geometry.fields import inside, sample
-from cascadewarp.geometry.filters import resize
-from cascadewarp.geometry.mapping import Mapping
+from cascadewarp.anatomy.scan import Scan, ScanPair
 from cascadewarp.networks.cabn import CABN
 from cascadewarp.networks.pcnet import PCNet
 from cascadewarp.options import Options
-from cascadewarp.scan import Scan, ScanPair
-from cascadewarp.similarity.overlap import encode_organs
 from cascadewarp.tasks import Task
+from cascadewarp.tensors.fields import inside, sample
+from cascadewarp.tensors.filters import resize
+from cascadewarp.tensors.mapping import Mapping
+from cascadewarp.tensors.overlap import encode_organs
 
 
 def predict(network: CABN | PCNet, pair: ScanPair, task: Task, start: Tensor, options: Options) -> list[Mapping]:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from torch import Tensor
 from torch.nn import functional
 
-from cascadewarp.geometry.filters import blur
 from cascadewarp.networks.layers import near_zero, reduced_precision
 from cascadewarp.networks.unet import UNet
+from cascadewarp.tensors.filters import blur
 
 _BLOCK_PIXELS = 3  # each block of this side becomes channels, which keeps thin edges at a ninth of the cost
 _BACKGROUND_SIGMA_PIXELS = 20

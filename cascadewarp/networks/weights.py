@@ -12,13 +12,13 @@ import torch
 from torch import nn
 
 from cascadewarp.errors import InputError
-from cascadewarp.geometry.arrays import to_array, to_tensor
 from cascadewarp.networks.cabn import CABN, CABNArchitecture
 from cascadewarp.networks.layers import store_kernels_channels_last
 from cascadewarp.networks.pcnet import PCNet, PCNetArchitecture
 from cascadewarp.networks.segmenter import Segmenter, SegmenterArchitecture
 from cascadewarp.networks.spots import SpotFinder, SpotFinderArchitecture
 from cascadewarp.tasks import Task
+from cascadewarp.tensors.arrays import to_array, to_tensor
 
 FORMAT_VERSION = 1
 NETWORKS: dict[str, tuple[type[nn.Module], type]] = {

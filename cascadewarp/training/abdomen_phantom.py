@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from cascadewarp.errors import InputError
-from cascadewarp.geometry.arrays import to_tensor
-from cascadewarp.geometry.fields import identity_points
-from cascadewarp.geometry.filters import blur, resize
-from cascadewarp.geometry.raster import Raster
+from cascadewarp.tensors.arrays import to_tensor
+from cascadewarp.tensors.fields import identity_points
+from cascadewarp.tensors.filters import blur, resize
+from cascadewarp.tensors.raster import Raster
 from cascadewarp.training.randomness import chance, pick, smooth_noise, uniform
 
 

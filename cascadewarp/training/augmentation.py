@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from cascadewarp.geometry.arrays import to_tensor
-from cascadewarp.geometry.fields import apply_affine, identity_points, sample
-from cascadewarp.geometry.filters import blur, resize
-from cascadewarp.geometry.raster import Raster
+from cascadewarp.tensors.arrays import to_tensor
+from cascadewarp.tensors.fields import apply_affine, identity_points, sample
+from cascadewarp.tensors.filters import blur, resize
+from cascadewarp.tensors.raster import Raster
 from cascadewarp.training.config import Augmentation, Pose
 from cascadewarp.training.randomness import chance, smooth_noise, uniform
 

@@ -8,15 +8,15 @@ import torch
 from torch import Tensor
 
 from cascadewarp.anatomy.lungs import with_lungs
+from cascadewarp.anatomy.preparation import place_overlay, prepare
+from cascadewarp.anatomy.scan import Scan, ScanPair
 from cascadewarp.errors import InputError
-from cascadewarp.geometry.arrays import to_array, to_tensor
-from cascadewarp.geometry.raster import Raster
-from cascadewarp.images.conversion import to_raster
-from cascadewarp.images.preparation import place_overlay, prepare
-from cascadewarp.images.reading import read_image, read_overlay
-from cascadewarp.refinement.alignment import align
-from cascadewarp.scan import Scan, ScanPair
+from cascadewarp.files.conversion import to_raster
+from cascadewarp.files.reading import read_image, read_overlay
+from cascadewarp.optimization.alignment import align
 from cascadewarp.tasks import Task
+from cascadewarp.tensors.arrays import to_array, to_tensor
+from cascadewarp.tensors.raster import Raster
 from cascadewarp.training.abdomen_phantom import add_body
 
 _BODIES_PER_LABEL_MAP = 5

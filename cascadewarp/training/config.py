@@ -7,8 +7,8 @@ from typing import Any
 
 from cascadewarp.errors import InputError
 from cascadewarp.networks.weights import NETWORKS
-from cascadewarp.similarity.overlap import MAX_ORGANS
 from cascadewarp.tasks import TASKS
+from cascadewarp.tensors.overlap import MAX_ORGANS
 
 
 @dataclass(frozen=True)

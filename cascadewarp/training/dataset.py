@@ -12,10 +12,10 @@ from torch import Tensor
 from cascadewarp.errors import InputError
 from cascadewarp.files.landmarks import read_landmark_pair
 from cascadewarp.files.tables import read_file_table
-from cascadewarp.geometry.arrays import to_tensor
-from cascadewarp.geometry.fields import identity_points
-from cascadewarp.geometry.filters import evaluate_bspline
 from cascadewarp.tasks import Task
+from cascadewarp.tensors.arrays import to_tensor
+from cascadewarp.tensors.fields import identity_points
+from cascadewarp.tensors.filters import evaluate_bspline
 from cascadewarp.training.cases import Case, CasePair, load_cases, pair_up
 
 Row = dict[str, Path]

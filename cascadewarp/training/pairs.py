@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from cascadewarp.geometry.fields import apply_affine, identity_points
+from cascadewarp.tensors.fields import apply_affine, identity_points
 from cascadewarp.training.augmentation import look_up, random_affine_mm, random_points_mm
 from cascadewarp.training.cases import Case, CasePair
 from cascadewarp.training.config import TrainingConfig

@@ -6,7 +6,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from cascadewarp.geometry.filters import evaluate_bspline
+from cascadewarp.tensors.filters import evaluate_bspline
 
 Item = TypeVar("Item")
 

@@ -8,14 +8,14 @@ from statistics import fmean
 import torch
 from torch import Tensor, nn
 
-from cascadewarp.geometry.fields import inside, sample, voxel_size
-from cascadewarp.geometry.filters import blur, resize
-from cascadewarp.geometry.mapping import Mapping
 from cascadewarp.networks.segmenter import Segmenter
-from cascadewarp.similarity.correlation import LocalNCC, global_ncc, weighted_mean
-from cascadewarp.similarity.information import normalized_mutual_information
-from cascadewarp.similarity.overlap import encode_organs, one_hot, soft_dice
 from cascadewarp.tasks import TASKS
+from cascadewarp.tensors.correlation import LocalNCC, global_ncc, weighted_mean
+from cascadewarp.tensors.fields import inside, sample, voxel_size
+from cascadewarp.tensors.filters import blur, resize
+from cascadewarp.tensors.information import normalized_mutual_information
+from cascadewarp.tensors.mapping import Mapping
+from cascadewarp.tensors.overlap import encode_organs, one_hot, soft_dice
 from cascadewarp.training.config import TrainingConfig
 from cascadewarp.training.pairs import PairSource, View, ViewPair
 

@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from cascadewarp.errors import InputError
-from cascadewarp.geometry.filters import resize
-from cascadewarp.geometry.raster import Raster
 from cascadewarp.networks.segmenter import Segmenter
-from cascadewarp.similarity.overlap import one_hot, soft_dice
+from cascadewarp.tensors.filters import resize
+from cascadewarp.tensors.overlap import one_hot, soft_dice
+from cascadewarp.tensors.raster import Raster
 from cascadewarp.training.augmentation import random_points_mm
 from cascadewarp.training.cases import Case
 from cascadewarp.training.config import TrainingConfig

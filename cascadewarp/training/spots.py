@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from cascadewarp.geometry.fields import identity_points, squared_norm
-from cascadewarp.geometry.filters import blur
 from cascadewarp.networks.spots import SpotFinder
+from cascadewarp.tensors.fields import identity_points, squared_norm
+from cascadewarp.tensors.filters import blur
 from cascadewarp.training.augmentation import random_points_mm
 from cascadewarp.training.cases import Case
 from cascadewarp.training.config import TrainingConfig

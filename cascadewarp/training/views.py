@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from cascadewarp.geometry.arrays import to_tensor
-from cascadewarp.geometry.filters import blur, resize
+from cascadewarp.tensors.arrays import to_tensor
+from cascadewarp.tensors.filters import blur, resize
 from cascadewarp.training.abdomen_phantom import paint
 from cascadewarp.training.augmentation import field_of_view, look_up, vary_appearance
 from cascadewarp.training.cases import Case

@@ -3,7 +3,7 @@
 import numpy as np
 import SimpleITK as sitk
 
-from cascadewarp.transform.export import split_transform
+from cascadewarp.results.itk_transform import split_transform
 
 
 def take_image(arrays: dict[str, np.ndarray], name: str) -> sitk.Image:

@@ -11,14 +11,14 @@ from typing import Any
 import SimpleITK as sitk
 
 from cascadewarp.errors import InputError
+from cascadewarp.files.reading import read_image
+from cascadewarp.files.segments import Segment
 from cascadewarp.hardware.devices import choose_device, describe_device
-from cascadewarp.images.reading import read_image
-from cascadewarp.images.segments import Segment
 from cascadewarp.pipeline import register
-from cascadewarp.quality.report import report_html
-from cascadewarp.quality.volumes import lung_segments, volume_change
-from cascadewarp.result import Result
-from cascadewarp.transform.export import field_raster, to_transform
+from cascadewarp.results.itk_transform import field_raster, to_transform
+from cascadewarp.results.page import report_html
+from cascadewarp.results.result import Result
+from cascadewarp.results.volumes import lung_segments, volume_change
 from cascadewarp.worker.conversion import take_image, transform_arrays
 from cascadewarp.worker.messages import Message
 

@@ -1,0 +1,124 @@
+"""From a path to the image as it is stored, provided that all of it is there."""
+
+import gzip
+import hashlib
+import math
+import re
+import warnings
+import zlib
+from contextlib import suppress
+from io import BufferedIOBase
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+from PIL import Image, UnidentifiedImageError
+from PIL.PngImagePlugin import PngImageFile
+
+from cascadewarp.errors import InputError
+from cascadewarp.files.dicom import is_cut_dicom, read_series
+from cascadewarp.files.limits import check_size, too_large
+
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".jp2", ".bmp", ".tif", ".tiff", ".gif", ".webp")
+
+# ITK's other readers, such as VTK, GIPL and MRC, make up the rest of a cut file or know no orientation.
+_TRUSTED_READERS = {"GDCM", "Nifti", "Nrrd", "Meta", "MINC", "HDF5", "PNG", "JPEG", "JPEG2000", "BMP", "TIFF"}
+_PICTURE_READERS = {"BMP", "JPEG", "JPEG2000", "PNG", "TIFF"}  # Pillow and ITK name these alike
+
+
+def read_path(path: Path, name: str) -> sitk.Image:
+    """A file or a DICOM folder, with all its dimensions and channels. Messages begin with `name`."""
+    try:
+        if not path.exists():
+            raise InputError(f"{name} does not exist; check its path.")
+        return read_series(path, name) if path.is_dir() else _read_file(path, name)
+    except PermissionError as error:
+        raise InputError(f"{name} may not be read; check its permissions.") from error
+    except Image.DecompressionBombError as error:
+        raise too_large(f"{name} is", 2) from error
+    except (RuntimeError, EOFError, OSError, zlib.error) as error:
+        if "allocate memory" in str(error):
+            raise MemoryError(f"{name} does not fit in memory; close other programs, or crop it.") from error
+        if "orthonormal" in str(error):
+            raise InputError(f"{name} has a sheared grid, as from a tilted gantry; resample it.") from error
+        raise InputError(f"{name} is damaged, incomplete or not in a known format; export it again.") from error
+
+
+def _read_file(path: Path, name: str) -> sitk.Image:
+    if path.suffix.lower() in PICTURE_SUFFIXES:
+        # ITK knows more kinds of TIFF than Pillow does.
+        with suppress(UnidentifiedImageError), warnings.catch_warnings(action="ignore"), Image.open(path) as picture:
+            return _read_picture(path, picture, name)
+    if is_cut_dicom(path):
+        raise EOFError
+    if _is_nifti_2(path):
+        raise InputError(f"{name} is a NIfTI-2 file, which ITK cannot read; save it as NIfTI-1 or NRRD.")
+    return _read_with_itk(path, name)
+
+
+def _read_picture(path: Path, picture: Image.Image, name: str) -> sitk.Image:
+    check_size(picture.size, len(picture.getbands()), name)
+    kind = "JPEG" if picture.format == "MPO" else picture.format or ""  # downloads often have the wrong ending
+    if kind not in _PICTURE_READERS:
+        return sitk.GetImageFromArray(np.asarray(picture.convert("L")))
+    if picture.mode in ("L", "LA", "I;16") and picture.has_transparency_data:  # ITK cannot read gray with alpha
+        return sitk.GetImageFromArray(np.asarray(picture.split()[0]))
+    if isinstance(picture, PngImageFile) and picture.tile[0].args == "LA;16B":  # of which Pillow would keep 8 bits
+        picture.tile = [picture.tile[0]._replace(args="RGBA")]  # the same four bytes a pixel, left as they are
+        return sitk.GetImageFromArray(np.asarray(picture).view(">u2")[..., 0].astype(np.uint16))
+    if kind in ("BMP", "JPEG"):  # ITK makes up the rest of a cut one; Pillow raises
+        picture.draft(None, (1, 1))
+        picture.load()
+    return _read_with_itk(path, name, kind)
+
+
+def _read_with_itk(path: Path, name: str, kind: str = "") -> sitk.Image:
+    reader = sitk.ImageFileReader()
+    kind = kind or reader.GetImageIOFromFileName(str(path)).removesuffix("ImageIO")
+    if not kind:
+        raise OSError("unknown format")
+    if kind not in _TRUSTED_READERS:
+        raise InputError(f"{name} is in the {kind.upper()} format, which is not supported; save it as NRRD.")
+    reader.SetFileName(str(path))
+    reader.SetImageIO(f"{kind}ImageIO")
+    reader.ReadImageInformation()
+    check_size(reader.GetSize(), reader.GetNumberOfComponents(), name)
+    if kind == "TIFF" and math.prod(reader.GetSize()[2:]) > 1:
+        raise InputError(f"{name} is a stack of pictures without a slice spacing; save it as NRRD, with its spacing.")
+    if kind == "Nifti" and _is_cut_nifti(path, reader):
+        raise EOFError
+    if kind == "Nifti" and _has_other_twin(path):
+        raise InputError(f"{name} would be read with the voxels of {path.stem}, which differs; rename one of the two.")
+    return reader.Execute()
+
+
+def _is_nifti_2(path: Path) -> bool:
+    if not re.search(r"\.(nii|hdr)(\.gz)?$", path.name, re.IGNORECASE):
+        return False
+    with _open(path) as file:
+        return file.read(8)[4:] in (b"n+2\0", b"ni2\0")
+
+
+def _is_cut_nifti(path: Path, header: sitk.ImageFileReader) -> bool:
+    """ITK fills the rest of a cut NIfTI or Analyze file with zeros."""
+    if stem := re.fullmatch(r"(.*)\.hdr(\.gz)?", path.name, re.IGNORECASE):
+        voxel_files = f"{stem[1]}.img".lower(), f"{stem[1]}.img.gz".lower()
+        path = next((file for file in path.parent.iterdir() if file.name.lower() in voxel_files), path)
+    sides = [int(header.GetMetaData(f"dim[{axis}]")) for axis in range(1, 1 + int(header.GetMetaData("dim[0]")))]
+    end = int(float(header.GetMetaData("vox_offset"))) + math.prod(sides) * int(header.GetMetaData("bitpix")) // 8
+    with _open(path) as file:
+        file.seek(end - 1)
+        return not file.read(2)  # reading past the end also makes gzip verify its checksum
+
+
+def _has_other_twin(path: Path) -> bool:
+    """Asked for scan.nii.gz, ITK takes the voxels of any scan.nii beside it."""
+    twin = path.with_suffix("")
+    if path.suffix.lower() != ".gz" or not twin.is_file():
+        return False
+    with _open(path) as packed, _open(twin) as plain:
+        return hashlib.file_digest(packed, "sha256").digest() != hashlib.file_digest(plain, "sha256").digest()
+
+
+def _open(path: Path) -> BufferedIOBase:
+    return gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")

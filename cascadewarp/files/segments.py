@@ -1,0 +1,68 @@
+"""Label maps and Slicer's segmentation files, as lists of named segments."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import SimpleITK as sitk
+
+from cascadewarp.errors import InputError
+from cascadewarp.files.reading import ImageSource, read_layers
+
+MAX_SEGMENTS = 1000
+
+
+@dataclass(frozen=True)
+class Segment:
+    """The voxels of `layer` that have `value`. Segments that overlap lie in different layers."""
+
+    layer: sitk.Image
+    value: int
+    name: str | None = None
+
+    @property
+    def title(self) -> str:
+        return self.name or f"Label {self.value}"
+
+
+Labels = ImageSource | list[Segment]
+
+
+def read_segments(source: Labels, image: sitk.Image, role: str) -> list[Segment]:
+    """The segments of a label map or a .seg.nrrd file that lies with `image`."""
+    if isinstance(source, list):
+        return source
+    layers, tags = read_layers(source, image, role)
+    if tags:
+        return _named_segments(layers, tags, role)
+    voxels = sitk.GetArrayViewFromImage(layers[0])
+    values = np.unique(voxels[voxels != 0])
+    if not 0 < len(values) <= MAX_SEGMENTS or (values % 1 != 0).any():
+        raise InputError(f"The {role} are no label map; give one with 1 to {MAX_SEGMENTS} whole numbers beside 0.")
+    return [Segment(layers[0], int(value)) for value in values]
+
+
+def looks_like_labels(image: sitk.Image) -> bool:
+    """Whether an image has few values, all whole, in flat regions."""
+    voxels = sitk.GetArrayViewFromImage(image)
+    rows = voxels.reshape(-1, voxels.shape[-1])
+    rows = rows[rows.any(1)]
+    rows = rows[:: max(1, len(rows) // 500)]
+    values = np.unique(rows)
+    if len(values) > MAX_SEGMENTS or (values % 1 != 0).any():
+        return False
+    filled = rows[:, 1:] != 0
+    return len(values) <= 16 or bool((rows[:, 1:] == rows[:, :-1])[filled].mean() > 0.6)
+
+
+def _named_segments(layers: list[sitk.Image], tags: dict[str, str], role: str) -> list[Segment]:
+    numbers = sorted(int(match[1]) for key in tags if (match := re.fullmatch(r"Segment(\d+)_Name", key)))
+    segments = []
+    try:
+        for number in numbers:  # files from before Slicer 4.11 have one segment in each layer, and neither tag
+            layer = layers[int(tags.get(f"Segment{number}_Layer", number))]
+            value = int(tags.get(f"Segment{number}_LabelValue", 1))
+            segments.append(Segment(layer, value, tags[f"Segment{number}_Name"]))
+    except (IndexError, ValueError) as error:
+        raise InputError(f"The {role} list segments that they do not hold; save them again.") from error
+    return segments

@@ -1,1 +1,0 @@
-"""What a result shows and how far it can be trusted."""

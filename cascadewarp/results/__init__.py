@@ -1,0 +1,1 @@
+"""A finished registration: its transform, verdict, figures, pictures and files."""

@@ -1,0 +1,32 @@
+"""Noticing a mirrored film. The lungs are so nearly symmetric that it registers well, with the sides exchanged."""
+
+from torch import Tensor
+from torch.nn import functional
+
+from cascadewarp.anatomy.scan import Scan, ScanPair
+from cascadewarp.tensors.fields import identity_points, sample
+from cascadewarp.tensors.filters import resize, standardize_locally
+
+_SIDE = 16
+_REACH_DEVIATIONS = 1.8  # of the lungs' pixels from their center
+_OPPOSED_BELOW = -0.1  # correlation; two films of one patient have about 0.7
+
+
+def seems_mirrored(pair: ScanPair) -> bool:
+    """Whether what differs between left and right, above all the heart, lies on opposite sides in two films."""
+    if pair.fixed.intensity.dimension != 2 or not pair.organ_features:
+        return False
+    return bool(functional.cosine_similarity(_asymmetry(pair.fixed), _asymmetry(pair.moving)) < _OPPOSED_BELOW)
+
+
+def _asymmetry(film: Scan) -> Tensor:
+    """A thumbnail of the chest minus its mirror image."""
+    assert film.anatomy is not None
+    lungs, device = film.anatomy.values, film.anatomy.values.device
+    pixels, shares = identity_points(film.anatomy.shape, device), lungs / lungs.sum().clamp(min=1)
+    center = (pixels * shares).sum((2, 3), keepdim=True)
+    deviation = ((pixels - center).square() * shares).sum((2, 3), keepdim=True).sqrt()
+    points = center + _REACH_DEVIATIONS * deviation * identity_points((_SIDE, _SIDE), device)
+    intensity, lungs = (sample(resize(values, [2 * _SIDE] * 2), points) for values in (film.intensity.values, lungs))
+    thumbnail = standardize_locally(intensity, 3, noise=0.05) * (lungs + lungs.flip(3) > 0.2)
+    return (thumbnail - thumbnail.flip(3)).flatten(1)

@@ -1,1 +1,0 @@
-"""How well two images agree. Training, refinement and reports share these measures."""
