@@ -20,5 +20,5 @@ archive:
 .PRECIOUS: .venv/%-installed
 .venv/%-installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet torch==2.13.0 --editable ".[$*]"
+	$(BIN)/pip install --quiet --editable ".[$*]"
 	touch $@

@@ -1,69 +1,50 @@
 """read -> prepare -> align -> network -> refine -> one transform."""
 
-import os
 import time
 from dataclasses import replace
-from pathlib import Path
+from typing import Any
 
 import SimpleITK as sitk
 import torch
 
 from cascadewarp import __version__
 from cascadewarp.anatomy.recognition import recognize
+from cascadewarp.anatomy.study import Study
 from cascadewarp.errors import InputError
 from cascadewarp.files.limits import check_extents
-from cascadewarp.files.reading import ImageSource, read_image, read_overlay
+from cascadewarp.files.reading import ImageSource, read_overlay
 from cascadewarp.fitting import Masks, best_fit
 from cascadewarp.hardware.devices import choose_device, describe_device, gpu_shortcoming
 from cascadewarp.hardware.threads import suitable_threads
 from cascadewarp.optimization.surroundings import extend_to_body
-from cascadewarp.options import DeviceName, Options, Polarity, Quality, TaskName
+from cascadewarp.options import SIDES, Options
 from cascadewarp.results.assessment import assess
 from cascadewarp.results.itk_transform import affine_lps_mm, covering_field, to_transform
 from cascadewarp.results.provenance import provenance
+from cascadewarp.results.report import Report
 from cascadewarp.results.result import Result
 from cascadewarp.stages import Progress
 
 
 @torch.inference_mode()
 def register(
-    fixed: ImageSource,
-    moving: ImageSource,
+    fixed: ImageSource | Study,
+    moving: ImageSource | Study,
     *,
-    task: TaskName = "auto",
-    quality: Quality = "standard",
-    device: DeviceName = "auto",
-    affine_only: bool = False,
-    smoothness: float = 0.5,
-    polarity: Polarity = "auto",
     fixed_mask: ImageSource | None = None,
     moving_mask: ImageSource | None = None,
-    weights: str | os.PathLike[str] | None = None,
     progress: Progress | None = None,
+    **choices: Any,
 ) -> Result:
-    """Register two radiographs or two volumes. Neither is changed.
-
-    Args:
-        fixed: The reference image, on whose grid the results lie: a file, a DICOM folder or a SimpleITK image.
-        moving: The image to warp onto it.
-        task: "auto" picks one from the images.
-        quality: "fast" is alignment and networks alone; "standard" and "best" refine the pair further.
-        device: "auto" takes the first of CUDA, MPS and the CPU that works.
-        affine_only: Leave out the deformation.
-        smoothness: From 0 (flexible) to 1 (stiff).
-        polarity: Which radiographs are negatives; "auto" judges by the pixels.
-        fixed_mask: Where it is not 0, the fixed image steers alignment and refinement. It may be on any grid.
-        moving_mask: The same for the moving image.
-        weights: A file made by ``cascadewarp train``, in place of the shipped one.
-        progress: Called with the fraction done and the stage. An exception raised in it ends the run.
-
-    Raises:
-        InputError: An input is refused; the message says why and what to do.
-    """
-    options = Options(task, quality, device, affine_only, smoothness, polarity, Path(weights) if weights else None)
+    """Register two radiographs or two volumes. Neither is changed."""
+    options = Options(**choices)
     progress = progress or (lambda fraction, stage: None)
     progress(0, "Reading")
-    fixed_image, moving_image = read_image(fixed, "fixed image"), read_image(moving, "moving image")
+    studies = [
+        given if isinstance(given, Study) else Study(given, f"{side} image")
+        for side, given in zip(SIDES, (fixed, moving))
+    ]
+    (fixed, fixed_image), (moving, moving_image) = ((study.source, study.image) for study in studies)
     dimension = fixed_image.GetDimension()
     if moving_image.GetDimension() != dimension:
         raise InputError(
@@ -91,8 +72,8 @@ def _register_on_any_device(
             raise
     torch.cuda.empty_cache()  # not in the handler, where the traceback still holds the GPU's tensors
     result = _register_images(fixed, moving, masks, replace(options, device="cpu"), progress)
-    result.report["warnings"].append(f"{shortcoming}, so the CPU did the work.")
-    return result
+    warnings = (*result.report.warnings, f"{shortcoming}, so the CPU did the work.")
+    return replace(result, report=replace(result.report, warnings=warnings))
 
 
 def _register_images(
@@ -130,4 +111,4 @@ def _register_images(
         "negatives": [side for side in ("fixed", "moving") if getattr(pair, side).inverted],
         **assessment.figures,
     }
-    return Result(fixed, moving, transform, report, affine_mm, field)
+    return Result(fixed, moving, transform, Report.from_json(report), affine_mm, field)

@@ -1,6 +1,6 @@
 """align -> network -> refine: from two prepared scans to a mapping. Tensors only."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from torch import Tensor
@@ -16,11 +16,11 @@ from cascadewarp.optimization.deformable import refine
 from cascadewarp.optimization.kinship import share_contrast, show_one_patient
 from cascadewarp.optimization.matching import Matcher
 from cascadewarp.options import Options
+from cascadewarp.progress import Progress
 from cascadewarp.tasks import TASKS, Level, Task
 from cascadewarp.tensors.filters import resize
 from cascadewarp.tensors.mapping import Mapping
 
-Progress = Callable[[float, str], None]
 Starts = dict[str, Mapping]
 
 

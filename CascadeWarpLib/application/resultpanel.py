@@ -11,7 +11,7 @@ from slicer.i18n import tr as _
 from CascadeWarpLib.application import layouts, summary
 from CascadeWarpLib.application.logic import RegistrationLogic
 from CascadeWarpLib.application.runner import Runner
-from CascadeWarpLib.jobs.job import Job, Outcome
+from CascadeWarpLib.jobs.job import Job
 from CascadeWarpLib.scene import review, views
 from CascadeWarpLib.scene.results import Result
 from CascadeWarpLib.scene.views import View
@@ -185,7 +185,7 @@ class ResultPanel:
             job = self._logic.analyze(result).saveReport(path, **self._parameters.scoring())
             self._start(job, lambda _path: self._say(note))
 
-    def _start(self, job: Job[Outcome], done: Callable[[Outcome], None]) -> None:
+    def _start[Outcome](self, job: Job[Outcome], done: Callable[[Outcome], None]) -> None:
         self.stopFlicker()
         self._runner.start(job, done, self._onFailed)
 

@@ -8,7 +8,7 @@ import qt
 import slicer
 from slicer.i18n import tr as _
 
-from CascadeWarpLib.jobs.job import CanceledError, Job, Outcome
+from CascadeWarpLib.jobs.job import CanceledError, Job
 
 _POLL_SECONDS = 0.025
 _REPAINT_SECONDS = 0.3  # Qt composes the whole window for each step of the bar, which takes cores from the engine
@@ -32,7 +32,9 @@ class Runner:
         ui.cancelButton.connect("clicked()", self.cancel)
         ui.progressFrame.hide()
 
-    def start(self, job: Job[Outcome], done: Callable[[Outcome], None], failed: Callable[[Exception], None]) -> None:
+    def start[Outcome](
+        self, job: Job[Outcome], done: Callable[[Outcome], None], failed: Callable[[Exception], None]
+    ) -> None:
         """Later calls `done`, or `failed` with what the job or `done` raised."""
         self.job, self._done, self._failed = job, done, failed
         self._nextRepaint = 0.0

@@ -1,7 +1,7 @@
 """What can be made of a result: carried copies, the inverse, tables and the report. The engine does the work."""
 
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import slicer
@@ -12,14 +12,14 @@ from cascadewarp.results import sheets
 from cascadewarp.worker.messages import Message
 from CascadeWarpLib.i18n import tr as _
 from CascadeWarpLib.jobs.client import Worker
-from CascadeWarpLib.jobs.job import Job, Outcome, Request, Steps
+from CascadeWarpLib.jobs.job import Job, Request, Steps
 from CascadeWarpLib.scene import frames, images, labels, results, transforms
 from CascadeWarpLib.scene.nodes import addBeside, copyDisplay, copyOf, newTable
 from CascadeWarpLib.scene.placement import PlacedImage, registrationArrays, reverseArrays
 from CascadeWarpLib.scene.points import writePoints
 from CascadeWarpLib.scene.results import Result
 
-Node: TypeAlias = slicer.vtkMRMLNode
+type Node = slicer.vtkMRMLNode
 Arrays = dict[str, np.ndarray]
 
 
@@ -152,7 +152,7 @@ class Analysis:
         registration = registrationArrays(*self._images.values())
         return Request(Message(kind, {"report": self._result.report} | values, registration | arrays))
 
-    def _start(self, steps: Steps[Outcome], *inputs: Node) -> Job[Outcome]:
+    def _start[Outcome](self, steps: Steps[Outcome], *inputs: Node) -> Job[Outcome]:
         return Job(self._worker, steps, (self._result.transform, self._result.fixed, self._result.moving, *inputs))
 
     def _otherAnd(self, side: str) -> tuple[PlacedImage, PlacedImage]:

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Generator, Iterable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 import slicer
 
@@ -11,8 +10,6 @@ from cascadewarp import InputError
 from cascadewarp.worker.messages import Message
 from CascadeWarpLib.i18n import tr as _
 from CascadeWarpLib.jobs.client import Worker
-
-Outcome = TypeVar("Outcome")
 
 
 class CanceledError(Exception):
@@ -30,10 +27,10 @@ class Request:
 
 
 # Reads the scene, yields each request and is sent its answer, and changes the scene after the last one.
-Steps = Generator[Request, Message, Outcome]
+type Steps[Outcome] = Generator[Request, Message, Outcome]
 
 
-class Job(Generic[Outcome]):
+class Job[Outcome]:
     """Starts when it is made, and is driven by `poll` or `wait`. Deleting one of `inputs` cancels it."""
 
     def __init__(self, worker: Worker, steps: Steps[Outcome], inputs: Iterable[slicer.vtkMRMLNode]) -> None:

@@ -44,7 +44,7 @@ def benchmark(
     for name, table in named.items():
         rows = read_file_table(table)[:first]
         fixed, moving = read_pair(rows[0])
-        table_task = recognize(fixed, moving, Options(task), torch.device("cpu")).task.name
+        table_task = recognize(fixed, moving, Options(task=task), torch.device("cpu")).task.name
         for method in methods.split(","):
             if method != "convexadam" or fixed.GetDimension() == 3:
                 print(f"{name} ({table_task}): {method}", file=sys.stderr)

@@ -17,6 +17,7 @@ import cascadewarp
 from cascadewarp.files.landmarks import read_landmarks
 from cascadewarp.results.itk_transform import field_raster, to_transform
 from cascadewarp.results.metrics import mutual_information_bits
+from cascadewarp.results.report import Report
 from cascadewarp.results.scores import dice_and_hd95
 
 REPORT = {
@@ -29,6 +30,18 @@ REPORT = {
     "negatives": [],
     "same_contrast": True,
     "jacobian_divided_by": 1.0,
+    "seconds": 1.0,
+    "device": "cpu",
+    "start": "alignment",
+    "quality": "standard",
+    "affine_only": False,
+    "smoothness": 0.5,
+    "weights_sha256": None,
+    "masks": [],
+    "created": "2020-01-01T00:00:00+00:00",
+    "versions": {},
+    "overlap": 1.0,
+    "local_correlation": 0.9,
 }
 
 
@@ -55,7 +68,7 @@ def known_result(n=3, amplitude_mm=4.0, scale=1.1, field_degrees=20, **report):
     fixed = sitk.Resample(
         moving, centered(np.zeros((36, 50, 44)[-n:]), [2, 1.5, 2.5], 20), transform, sitk.sitkLinear, 1000
     )
-    return cascadewarp.Result(fixed, moving, transform, REPORT | report, affine_mm, field)
+    return cascadewarp.Result(fixed, moving, transform, Report.from_json(REPORT | report), affine_mm, field)
 
 
 def ball(image, radius_mm, center_mm=0):

@@ -62,7 +62,15 @@ def register(
     both_ways: BothWays = False,
 ) -> None:
     """Register one pair of images."""
-    options = Options(task, quality, device, affine_only, smoothness, polarity, weights)
+    options = Options(
+        task=task,
+        quality=quality,
+        device=device,
+        affine_only=affine_only,
+        smoothness=smoothness,
+        polarity=polarity,
+        weights=weights,
+    )
     named = {"fixed": fixed, "moving": moving, "fixed_mask": fixed_mask, "moving_mask": moving_mask}
     named |= {"fixed_labels": fixed_labels, "moving_labels": moving_labels}
     named |= {"fixed_landmarks": fixed_landmarks, "moving_landmarks": moving_landmarks}
@@ -92,7 +100,17 @@ def batch(
     both_ways: BothWays = False,
 ) -> None:
     """Register every pair in a table. Run it again to resume."""
-    options = asdict(Options(task, quality, device, affine_only, smoothness, polarity, weights))
+    options = asdict(
+        Options(
+            task=task,
+            quality=quality,
+            device=device,
+            affine_only=affine_only,
+            smoothness=smoothness,
+            polarity=polarity,
+            weights=weights,
+        )
+    )
     with progress_bar() as progress:
         lines = cascadewarp.register_batch(
             pairs, output, both_ways=both_ways, progress=progress, on_row=_announce_row, **options
@@ -115,7 +133,7 @@ def phases(
     weights: WeightsOption = None,
 ) -> None:
     """Register every phase of a 4D scan to one of them. Run it again to resume."""
-    options = asdict(Options(task, quality, device, smoothness=smoothness, weights=weights))
+    options = asdict(Options(task=task, quality=quality, device=device, smoothness=smoothness, weights=weights))
     with progress_bar() as progress:
         lines = cascadewarp.register_phases(
             scan[0] if len(scan) == 1 else scan,
@@ -128,7 +146,7 @@ def phases(
     _conclude_batch(lines, output)
 
 
-for command in (saved.apply, saved.invert, saved.volumes):
+for command in saved.COMMANDS:
     app.command()(one_sentence_errors()(command))
 
 

@@ -111,3 +111,6 @@ def _load(folder: Path) -> "cascadewarp.Deformation":
 
 def _files_of(folder: Path) -> list[Path]:
     return [folder / name for name in RESULT_FILES]
+
+
+COMMANDS = apply, invert, volumes

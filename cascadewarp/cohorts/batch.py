@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from cascadewarp.files.folders import check_folder, check_result_folder, complet
 from cascadewarp.files.tables import FILE_COLUMNS, check_columns, read_file_table
 from cascadewarp.hardware.processes import gathered, process_count, process_group, process_rank
 from cascadewarp.options import Options
-from cascadewarp.stages import Progress
+from cascadewarp.progress import Progress
 
 FilePath = str | os.PathLike[str]
 OnRow = Callable[[Line], None]
@@ -123,7 +124,7 @@ class Batch:
             check_result_folder(folder, self._inputs)
             fingerprint = pair_fingerprint(pair, self._recipe)
             result = register_pair(pair, self._options, self._both_ways, progress)
-            result.report["fingerprint"] = fingerprint
+            result = replace(result, report=replace(result.report, fingerprint=fingerprint))
             result.save(folder)
             discard_outdated(folder, self._inputs)
             return summarize(result.record)

@@ -11,8 +11,8 @@ from cascadewarp.errors import InputError
 from cascadewarp.files.tables import FILE_COLUMNS, SCORING_COLUMNS
 from cascadewarp.options import Options
 from cascadewarp.pipeline import register
+from cascadewarp.progress import Progress
 from cascadewarp.results.result import Result
-from cascadewarp.stages import Progress
 
 _EXCHANGED_POLARITY = {"invert-fixed": "invert-moving", "invert-moving": "invert-fixed"}
 
@@ -58,7 +58,7 @@ def register_pair(pair: Pair, options: Options, both_ways: bool = False, progres
     if scoring:
         result = result.scored(**scoring)
     titles = {column: pair.title(column) for column in FILE_COLUMNS if column in pair.files}
-    return replace(result, report=result.report | {"inputs": titles})
+    return replace(result, report=replace(result.report, inputs=titles))
 
 
 def _check_files(files: dict[str, Path]) -> None:

@@ -10,7 +10,7 @@ from cascadewarp.cohorts.pair import Pair, Phase
 from cascadewarp.cohorts.summary import Line
 from cascadewarp.errors import InputError
 from cascadewarp.files.reading import read_phases
-from cascadewarp.stages import Progress
+from cascadewarp.progress import Progress
 
 
 def register_phases(

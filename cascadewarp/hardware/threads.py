@@ -4,12 +4,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
 
 import torch
-
-First = TypeVar("First")
-Second = TypeVar("Second")
 
 _helper: ContextVar[ThreadPoolExecutor | None] = ContextVar("helper", default=None)
 
@@ -31,7 +27,7 @@ def suitable_threads(dimension: int, device: torch.device) -> Iterator[None]:
             _helper.reset(token)
 
 
-def side_by_side(first: Callable[[], First], second: Callable[[], Second]) -> tuple[First, Second]:
+def side_by_side[First, Second](first: Callable[[], First], second: Callable[[], Second]) -> tuple[First, Second]:
     """Both results; at once, where `suitable_threads` has left a core idle. `first` runs in the caller's thread."""
     if helper := _helper.get():
         pending = helper.submit(torch.inference_mode(torch.is_inference_mode_enabled())(second))
@@ -39,5 +35,5 @@ def side_by_side(first: Callable[[], First], second: Callable[[], Second]) -> tu
     return first(), second()
 
 
-def for_both(job: Callable[[First], Second], fixed: First, moving: First) -> tuple[Second, Second]:
+def for_both[First, Second](job: Callable[[First], Second], fixed: First, moving: First) -> tuple[Second, Second]:
     return side_by_side(lambda: job(fixed), lambda: job(moving))

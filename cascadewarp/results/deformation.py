@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 import SimpleITK as sitk
@@ -14,13 +13,12 @@ from cascadewarp.files.conversion import cube_to_lps_mm
 from cascadewarp.files.intensity import background_value
 from cascadewarp.files.reading import ImageSource, read_layers
 from cascadewarp.files.segments import looks_like_labels
+from cascadewarp.options import Side
 from cascadewarp.results.inversion import inverse_field, source_points
 from cascadewarp.results.itk_transform import to_transform
 from cascadewarp.results.points import spread, transformed, values_at, within
 from cascadewarp.tensors.jacobian import jacobian_determinant
 from cascadewarp.tensors.raster import Raster
-
-Side = Literal["fixed", "moving"]
 
 _SAMPLE_POINTS = 10_000
 

@@ -21,6 +21,7 @@ from cascadewarp.results.itk_transform import field_raster, split_transform
 from cascadewarp.results.metrics import measure
 from cascadewarp.results.page import report_html
 from cascadewarp.results.pictures import Panels, Subject, draw, overview
+from cascadewarp.results.report import Report
 from cascadewarp.results.resampling import image_like, slabs, upsampled, warped_values
 from cascadewarp.results.subtraction import subtract
 from cascadewarp.results.volumes import lung_segments, volume_change
@@ -36,7 +37,7 @@ class Result:
     fixed: sitk.Image
     moving: sitk.Image
     transform: sitk.Transform  # fixed points to moving points, in LPS millimeters
-    report: dict[str, Any]
+    report: Report
     _affine_mm: np.ndarray = field(repr=False)
     _field: Raster | None = field(repr=False)
     input_paths: tuple[Path, ...] = ()
@@ -122,7 +123,7 @@ class Result:
             report["landmarks"] = score_landmarks(np.asarray(points[0]), np.asarray(points[1]), deformation)
         if reverse is not None:
             report["both_ways"] = deformation.round_trip_error(reverse.deformation)
-        return replace(self, report=report).made_from(
+        return replace(self, report=Report.from_json(report)).made_from(
             fixed_labels=fixed_labels,
             moving_labels=moving_labels,
             fixed_landmarks=fixed_landmarks,
@@ -132,8 +133,10 @@ class Result:
     def made_from(self, **sources: object) -> "Result":
         """Those of `sources` that are files are named in the report, and `save` will not overwrite them."""
         paths = {role: Path(given).resolve() for role, given in sources.items() if isinstance(given, str | os.PathLike)}
-        names = self.report.get("inputs", {}) | {role: path.name for role, path in paths.items()}
-        return replace(self, report=self.report | {"inputs": names}, input_paths=(*self.input_paths, *paths.values()))
+        names = (self.report.inputs or {}) | {role: path.name for role, path in paths.items()}
+        return replace(
+            self, report=replace(self.report, inputs=names), input_paths=(*self.input_paths, *paths.values())
+        )
 
     def pictures(self) -> dict[str, Panels]:
         """The report's panels, by plane and name."""

@@ -1,14 +1,11 @@
 """Random numbers and fields. All come from torch's generator, which the training loop seeds at every step."""
 
 from collections.abc import Sequence
-from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from cascadewarp.tensors.filters import evaluate_bspline
-
-Item = TypeVar("Item")
 
 
 def uniform(low: float, high: float) -> float:
@@ -19,7 +16,7 @@ def chance(share: float) -> bool:
     return uniform(0, 1) < share
 
 
-def pick(items: Sequence[Item]) -> Item:
+def pick[Item](items: Sequence[Item]) -> Item:
     return items[int(torch.randint(len(items), ()))]
 
 

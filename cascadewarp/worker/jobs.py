@@ -17,6 +17,7 @@ from cascadewarp.hardware.devices import choose_device, describe_device
 from cascadewarp.pipeline import register
 from cascadewarp.results.itk_transform import field_raster, to_transform
 from cascadewarp.results.page import report_html
+from cascadewarp.results.report import Report
 from cascadewarp.results.result import Result
 from cascadewarp.results.volumes import lung_segments, volume_change
 from cascadewarp.worker.conversion import take_image, transform_arrays
@@ -69,7 +70,9 @@ def _result(request: Message, fixed: sitk.Image, moving: sitk.Image, prefix: str
     arrays, name = request.arrays, f"{prefix}field"
     affine_mm = arrays[f"{prefix}affine"]
     field = field_raster(take_image(arrays, name)) if name in arrays else None
-    return Result(fixed, moving, to_transform(affine_mm, field), request.values["report"], affine_mm, field)
+    return Result(
+        fixed, moving, to_transform(affine_mm, field), Report.from_json(request.values["report"]), affine_mm, field
+    )
 
 
 def _inverse(result: Result, _request: Message) -> Message:

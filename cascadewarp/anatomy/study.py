@@ -1,0 +1,41 @@
+"""An image with what is known of it, from its header first and its pixels second."""
+
+from collections.abc import Callable, Hashable
+from functools import cached_property
+from typing import Any
+
+import SimpleITK as sitk
+
+from cascadewarp.files.header import read_header
+from cascadewarp.files.intensity import is_ct
+from cascadewarp.files.reading import ImageSource, read_image
+
+
+class Study:
+    """Pass one to `register` in place of an image, and its prepared forms serve every pair that it is in."""
+
+    def __init__(self, source: ImageSource, role: str = "image") -> None:
+        """`role` names the input in messages."""
+        self.image: sitk.Image = read_image(source, role)
+        self.header = read_header(self.image)
+        self.source = source
+        self._forms: dict[Hashable, Any] = {}
+
+    @property
+    def dimension(self) -> int:
+        return self.image.GetDimension()
+
+    @cached_property
+    def modality(self) -> str:
+        """One of X-ray, CT, MR and PET, or the header's own code."""
+        if self.dimension == 2:
+            return "X-ray"
+        if stated := self.header.modality:
+            return {"PT": "PET"}.get(stated, stated)
+        return "CT" if is_ct(self.image) else "MR"
+
+    def prepared[Form](self, key: Hashable, make: Callable[[], Form]) -> Form:
+        """What `make` gives, made only once for each `key`."""
+        if key not in self._forms:
+            self._forms[key] = make()
+        return self._forms[key]
