@@ -106,7 +106,7 @@ def test_the_warped_image_and_the_jacobian_agree_with_itk(n, field_degrees):
     )
     seen = np.isfinite(expected)
     assert 0.3 < seen.mean() < 1
-    assert np.mean(np.abs(array(result.warped) - np.floor(expected))[seen] == 0) > 0.99
+    assert np.mean(np.abs(array(result.warped) - np.round(expected))[seen] == 0) > 0.99
     assert np.ptp(array(result.warped)[~seen]) == 0
     assert np.median(np.abs(array(result.jacobian) / determinants(result.transform, result.fixed) - 1)) < 0.01
 

@@ -11,7 +11,8 @@ import numpy as np
 from PIL import Image
 
 from cascadewarp.results.metrics import HISTOGRAM_EDGES, INFORMATION_BINS
-from cascadewarp.results.pictures import Panels, jacobian_rgb
+from cascadewarp.results.palettes import jacobian_rgb
+from cascadewarp.results.pictures import Panels
 from cascadewarp.results.sheets import Table, quality_table, spell, volume_table
 
 _SIDES = ("fixed", "moving")

@@ -9,13 +9,11 @@ from PIL import Image, ImageDraw, ImageFont
 from cascadewarp.files.conversion import cube_to_lps_mm, to_image
 from cascadewarp.files.intensity import background_value, sample_values
 from cascadewarp.results.deformation import Deformation
+from cascadewarp.results.palettes import checkerboard, gray, jacobian_rgb
 from cascadewarp.results.subtraction import tone_curve
 
-JACOBIAN_RANGE = 2  # the colors run from 1/2 to 2
 _SIDE_PIXELS = 400
 _CAPTION_PIXELS = 28
-_BLUE_WHITE_RED = np.array([[33, 102, 172], [247, 247, 247], [178, 24, 43]])
-_FOLDING_RGB = (255, 242, 0)
 # The LPS directions of right, down and into the picture.
 _PLANES = {
     "coronal": [[1, 0, 0], [0, 0, -1], [0, 1, 0]],
@@ -53,12 +51,6 @@ def draw(subject: Subject) -> dict[str, Panels]:
     }
 
 
-def jacobian_rgb(ratios: np.ndarray) -> np.ndarray:
-    position = np.log(np.nan_to_num(ratios, nan=1).clip(1e-9)) / np.log(JACOBIAN_RANGE)
-    colors = np.stack([np.interp(position, [-1, 0, 1], channel) for channel in _BLUE_WHITE_RED.T], -1)
-    return np.where((ratios <= 0)[..., None], _FOLDING_RGB, colors)
-
-
 def overview(panels: Panels) -> Image.Image:
     """One captioned sheet: the images before and after, a checkerboard, the subtraction and the Jacobian."""
     height = _SIDE_PIXELS + _CAPTION_PIXELS
@@ -79,27 +71,26 @@ def _panels(subject: Subject, direction: np.ndarray, shift_mm: np.ndarray) -> Pa
     small = _shrunk(subject.moving)
     fixed_view, warped_view = _view(subject.fixed, grid), _view(small, grid, subject.deformation.transform)
     shown = ~np.isnan(fixed_view)
-    fixed = _gray(fixed_view, window)
+    fixed = gray(fixed_view, window)
     views, views_window = [_view(small, grid), warped_view], moving_window
     if subject.subtraction is not None and not np.isnan(fixed_view + warped_view).all():
         # Or another exposure would tint the whole overlay.
         matched = tone_curve(warped_view, fixed_view, -1 if subject.opposite_polarity else 1)
         views, views_window = [np.where(np.isnan(view), np.nan, matched(view)) for view in views], window
-    before, warped = (shown * _gray(view, views_window) for view in views)
-    rows, columns = np.indices(fixed.shape) // (_SIDE_PIXELS // 8)
+    before, warped = (shown * gray(view, views_window) for view in views)
     colors = jacobian_rgb(_view(to_image(subject.deformation.jacobian), grid))
     panels = {
         "fixed": fixed,
-        "moving": _gray(_view(small, _plane(subject.moving, direction, shift_mm)), moving_window),
+        "moving": gray(_view(small, _plane(subject.moving, direction, shift_mm)), moving_window),
         "warped": warped,
         "before": np.stack([before, fixed, before], -1),
         "after": np.stack([warped, fixed, warped], -1),
-        "checkerboard": np.where((rows + columns) % 2, fixed, warped),
+        "checkerboard": np.where(checkerboard(fixed.shape, (1, 1)), fixed, warped),
         "jacobian": (0.45 * fixed[..., None] + 0.55 * colors) * shown[..., None],
     }
     if subject.subtraction is not None:
         reach = 0.3 * (window[1] - window[0])
-        panels["subtraction"] = _gray(_view(subject.subtraction, grid), (-reach, reach))
+        panels["subtraction"] = gray(_view(subject.subtraction, grid), (-reach, reach))
     return {name: Image.fromarray(panel.astype(np.uint8)) for name, panel in panels.items()}
 
 
@@ -132,8 +123,3 @@ def _window(image: sitk.Image) -> tuple[float, float]:
     low, high = np.percentile(sample_values(image), [0.5, 99.5])
     low = max(low, background_value(image))
     return float(low), float(max(high, low + 1e-6))
-
-
-def _gray(view: np.ndarray, window: tuple[float, float]) -> np.ndarray:
-    black, white = window
-    return np.nan_to_num(255 * (view.astype(float) - black) / (white - black)).clip(0, 255)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from cascadewarp.files.conversion import cube_to_lps_mm
+from cascadewarp.files.intensity import sample_values
 from cascadewarp.results.deformation import Deformation
 from cascadewarp.tensors.arrays import to_array, to_tensor
 from cascadewarp.tensors.banded import AxisFilter, filter_axes
@@ -41,6 +42,7 @@ def warped_values(moving: sitk.Image, deformation: Deformation) -> np.ndarray:
     """`moving` at the voxels of the fixed grid, in floating point; NaN where it does not reach."""
     grid, field = deformation.fixed_grid, deformation.field
     n, to_cube = grid.GetDimension(), np.linalg.solve(cube_to_lps_mm(moving), deformation.affine_mm)
+    to_cube[:-1, -1] += _tie_break(moving)
     if field is None:  # two cells a side, whose centers are the corners of the grid
         field = Raster(torch.zeros(1, n, *[2] * n), cube_to_lps_mm(grid) @ np.diag([2.0] * n + [1]))
     places = identity_points(field.shape, field.values.device) + field.values
@@ -52,6 +54,17 @@ def warped_values(moving: sitk.Image, deformation: Deformation) -> np.ndarray:
         slab = sample(*_nearby(source, points.to(source.dtype)))
         values[rows] = to_array(slab.masked_fill_(inside(points) == 0, torch.nan))[0, 0]
     return values
+
+
+def _tie_break(image: sitk.Image) -> np.ndarray:
+    """A shift, in cube units, that changes no whole value by more than a few hundredths.
+
+    Halfway between two voxels a mask is 0.5, and would be rounded the same way at both of its ends.
+    """
+    if sitk.GetArrayViewFromImage(image).dtype.kind == "f":
+        return np.zeros(image.GetDimension())
+    voxels = np.array([0.004, 0.007, 0.013])[: image.GetDimension()] / max(1, np.ptp(sample_values(image)))
+    return 2 * voxels / image.GetSize()
 
 
 def _nearby(source: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:

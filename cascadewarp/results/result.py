@@ -56,12 +56,9 @@ class Result:
         """The moving image in its own units and pixel type, with its background where it does not reach."""
         background = background_value(self.moving)
         values = np.empty(self._resampled.shape, sitk.GetArrayViewFromImage(self.moving).dtype)
-        # Whole types truncate, as in ITK, so a flat region must not be left a rounding error short of its value.
-        nudge = 1 + 4 * np.finfo(self._resampled.dtype).eps if values.dtype.kind in "iu" else 1
         for rows in slabs(values.shape):
-            slab = self._resampled[rows] * nudge
-            slab[np.isnan(slab)] = background
-            values[rows] = slab
+            slab = np.nan_to_num(self._resampled[rows], nan=background)
+            values[rows] = slab.round() if values.dtype.kind in "iu" else slab
         return image_like(values, self.fixed)
 
     @cached_property
@@ -103,15 +100,13 @@ class Result:
         Labels of either image add "volume_change", and of both also "labels". Landmarks, as files or LPS millimeters,
         add "landmarks". The registration of the exchanged images, `reverse`, adds "both_ways".
         """
-        from cascadewarp.results.scores import score_landmarks, score_segments  # SciPy's trees are slow to import
+        from cascadewarp.results.scores import judged_by_scores, score_landmarks, score_segments  # slow to import
 
         deformation, report = self.deformation, dict(self.report)
         fixed = [] if fixed_labels is None else read_segments(fixed_labels, self.fixed, "fixed labels")
         moving = [] if moving_labels is None else read_segments(moving_labels, self.moving, "moving labels")
         if fixed and moving:
             report["labels"] = score_segments(fixed, moving, deformation)
-        if (fixed or moving) and report["verdict"] != "failed":
-            report["volume_change"] = volume_change(deformation, fixed or moving, "fixed" if fixed else "moving")
         points = [
             read_landmarks(Path(given), self.fixed.GetDimension()) if isinstance(given, str | os.PathLike) else given
             for given in (fixed_landmarks, moving_landmarks)
@@ -123,7 +118,11 @@ class Result:
             report["landmarks"] = score_landmarks(np.asarray(points[0]), np.asarray(points[1]), deformation)
         if reverse is not None:
             report["both_ways"] = deformation.round_trip_error(reverse.deformation)
-        return replace(self, report=Report.from_json(report)).made_from(
+        judged = judged_by_scores(Report.from_json(report), deformation)
+        if (fixed or moving) and judged.verdict != "failed":
+            rows = volume_change(deformation, fixed or moving, "fixed" if fixed else "moving")
+            judged = replace(judged, volume_change=rows)
+        return replace(self, report=judged).made_from(
             fixed_labels=fixed_labels,
             moving_labels=moving_labels,
             fixed_landmarks=fixed_landmarks,
@@ -132,11 +131,11 @@ class Result:
 
     def made_from(self, **sources: object) -> "Result":
         """Those of `sources` that are files are named in the report, and `save` will not overwrite them."""
-        paths = {role: Path(given).resolve() for role, given in sources.items() if isinstance(given, str | os.PathLike)}
-        names = (self.report.inputs or {}) | {role: path.name for role, path in paths.items()}
-        return replace(
-            self, report=replace(self.report, inputs=names), input_paths=(*self.input_paths, *paths.values())
-        )
+        paths = {role: Path(given) for role, given in sources.items() if isinstance(given, str | os.PathLike)}
+        # Named as they were given: a symbolic link is how people hide a patient's name.
+        names = (self.report.inputs or {}) | {role: path.name or str(path) for role, path in paths.items()}
+        input_paths = (*self.input_paths, *(path.resolve() for path in paths.values()))
+        return replace(self, report=replace(self.report, inputs=names), input_paths=input_paths)
 
     def pictures(self) -> dict[str, Panels]:
         """The report's panels, by plane and name."""
@@ -151,7 +150,7 @@ class Result:
                     sitk.WriteImage(image, str(staging / f"{name}.nrrd"))
             planes = self.pictures()
             overview(next(iter(planes.values()))).save(staging / "overview.png", compress_level=1)
-            (staging / "report.html").write_text(report_html(self.record, planes), encoding="utf-8")
+            (staging / "report.html").write_text(report_html(self.record, planes), "utf-8", errors="replace")
             if rows := self.record.get("volume_change"):
                 (staging / "volumes.csv").write_bytes(table_text(rows).encode())
             record = self.record | {"files": {path.name: path.stat().st_size for path in sorted(staging.iterdir())}}

@@ -1,6 +1,8 @@
 """Scoring a transform against labels and landmarks, which never steer it."""
 
-from functools import lru_cache
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache, reduce
 from statistics import fmean
 from typing import Any
 
@@ -13,15 +15,20 @@ from cascadewarp.errors import InputError
 from cascadewarp.files.segments import Segment
 from cascadewarp.results.deformation import Deformation
 from cascadewarp.results.metrics import stages
+from cascadewarp.results.pairing import pair_segments
 from cascadewarp.results.points import check_points, spread
+from cascadewarp.results.report import Report, Verdict
 
 _MAX_SURFACE_SAMPLES = 20_000
+_VERDICTS: tuple[Verdict, ...] = "ok", "check", "failed"
+_DICE_LOSS = 0.1  # less than this is within the disagreement of two people's outlines
+_COLLAPSED_DICE_LOSS = 0.2  # and more than half of what there was
+_LEAST_DICE = 0.1
+_LANDMARK_LOSS_SHARES = 0.005, 0.025  # of the image's longest side, for check and for failed: 2 and 10 mm in a trunk
 
 
 def score_segments(fixed: list[Segment], moving: list[Segment], deformation: Deformation) -> dict[str, Any]:
     """Dice and HD95 on the fixed image's grid, before and after, of each segment that both have, and their means."""
-    by_name = all(segment.name for segment in (*fixed, *moving))
-    pairs = [(a, b) for a in fixed for b in moving if (a.name == b.name if by_name else a.value == b.value)]
     grid, transforms = deformation.fixed_grid, stages(deformation)
     spacing = np.array(grid.GetSpacing()[::-1]) / deformation.unit_mm("fixed")
     layers = {id(segment.layer): segment.layer for segment in (*fixed, *moving)}
@@ -30,16 +37,19 @@ def score_segments(fixed: list[Segment], moving: list[Segment], deformation: Def
     def placed(layer: int, stage: str) -> np.ndarray:
         return sitk.GetArrayFromImage(sitk.Resample(layers[layer], grid, transforms[stage], sitk.sitkNearestNeighbor))
 
+    def union(segments: list[Segment], stage: str) -> np.ndarray:
+        return reduce(np.logical_or, (placed(id(each.layer), stage) == each.value for each in segments))
+
     rows = []
-    for a, b in pairs:
-        row: dict[str, Any] = {"segment": a.name or b.title}
-        if (reference := placed(id(a.layer), "before") == a.value).any():
+    for structure in pair_segments(fixed, moving):
+        row: dict[str, Any] = {"segment": structure.title}
+        if structure.fixed and structure.moving and (reference := union(structure.fixed, "before")).any():
             for stage in transforms:
-                overlap, distance = dice_and_hd95(reference, placed(id(b.layer), stage) == b.value, spacing)
+                overlap, distance = dice_and_hd95(reference, union(structure.moving, stage), spacing)
                 row |= {f"dice_{stage}": overlap, f"hd95_{stage}": distance}
             rows.append(row)
     if not rows:
-        kind = "name" if by_name else "number"
+        kind = "name" if all(segment.name for segment in (*fixed, *moving)) else "number"
         raise InputError(f"The fixed and the moving labels share no {kind} within the fixed image; {kind} them alike.")
     columns = {name: [row[name] for row in rows] for name in rows[0] if name != "segment"}
     means = {name: None if None in values else round(fmean(values), 4) for name, values in columns.items()}
@@ -69,3 +79,39 @@ def score_landmarks(fixed_mm: np.ndarray, moving_mm: np.ndarray, deformation: De
     places = {"before": fixed_mm, "after": deformation.carry_points(fixed_mm, "moving")}
     errors = {stage: np.linalg.norm(points - moving_mm, axis=1) for stage, points in places.items()}
     return {"count": len(fixed_mm)} | {name: spread(mm / deformation.unit_mm("moving")) for name, mm in errors.items()}
+
+
+def judged_by_scores(report: Report, deformation: Deformation) -> Report:
+    """The report, with a worse verdict if its labels or landmarks show that the registration did harm."""
+    findings = [*_harm_to_labels(report.labels), *_harm_to_landmarks(report.landmarks, deformation)]
+    verdict = max([report.verdict, *(grade for grade, _ in findings)], key=_VERDICTS.index)
+    warnings = dict.fromkeys([*(sentence for _, sentence in findings), *report.warnings])
+    return replace(report, verdict=verdict, warnings=tuple(warnings))
+
+
+def _harm_to_labels(labels: dict[str, Any] | None) -> Iterator[tuple[Verdict, str]]:
+    def collapsed(row: dict[str, Any]) -> bool:
+        return bool(row["dice_before"] - row["dice_after"] > max(_COLLAPSED_DICE_LOSS, row["dice_before"] / 2))
+
+    if not labels:
+        return
+    fall = "Dice fell from {dice_before:.2f} to {dice_after:.2f}."
+    if labels["dice_before"] - labels["dice_after"] > _DICE_LOSS:
+        sentence = f"The given contours agree less than before registration: {fall.format_map(labels)}"
+        yield "failed" if collapsed(labels) else "check", sentence
+    elif labels["dice_after"] < _LEAST_DICE:
+        yield "check", f"The given contours hardly overlap after registration: Dice is {labels['dice_after']:.2f}."
+    elif harmed := [row for row in labels["segments"] if collapsed(row)]:
+        yield "check", f"The contours of {harmed[0]['segment']} came apart: {fall.format_map(harmed[0])}"
+
+
+def _harm_to_landmarks(landmarks: dict[str, Any] | None, deformation: Deformation) -> Iterator[tuple[Verdict, str]]:
+    if not landmarks:
+        return
+    before, after, grid = landmarks["before"]["mean"], landmarks["after"]["mean"], deformation.moving_grid
+    side = np.multiply(grid.GetSize(), grid.GetSpacing()).max() / deformation.unit_mm("moving")
+    doubtful, harmful = (share * side for share in _LANDMARK_LOSS_SHARES)
+    if after - before > doubtful:
+        rise = f"from {before:.1f} to {after:.1f} {deformation.distance_unit}"
+        sentence = f"The given landmarks agree less than before registration: their mean distance rose {rise}."
+        yield "failed" if after - before > max(harmful, before) else "check", sentence
