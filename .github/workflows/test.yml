@@ -16,14 +16,15 @@ jobs:
   engine:
     name: Lint, types and tests
     runs-on: ubuntu-24.04
-    timeout-minutes: 30
+    timeout-minutes: 40
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
-          python-version: "3.12"
-      - run: make lint
-      - run: make test
+          python-version: | # the last is the default; the first is Slicer's, for the scene tests
+            3.12
+            3.15
+      - run: .ci/run
 
   slicer:
     name: Self-tests in Slicer (${{ matrix.platform }})
@@ -39,10 +40,10 @@ jobs:
     env:
       INSTALLER_URL: https://download.slicer.org/download?os=${{ matrix.platform }}&stability=release
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
-          python-version: "3.12"
+          python-version-file: .python-version
 
       - name: Install Slicer on Linux
         if: matrix.platform == 'linux'
@@ -78,6 +79,6 @@ jobs:
 
       - name: Run the self-tests
         run: |
-          "$SLICER_PYTHON" -m pip install torch
+          "$SLICER_PYTHON" -m pip install "torch!=2.13.*" # its paths are too long for Slicer on Windows
           python -m pip install pytest
           python -m pytest Testing/application
