@@ -65,6 +65,11 @@ class Options:
     def deforms(self) -> bool:
         return not (self.rigid_only or self.affine_only)
 
+    @property
+    def attainable_share(self) -> float:
+        """Of the agreement between two images that refinement reaches."""
+        return 0.6 if not self.deforms else 0.9 if self.quality == "fast" else 1
+
     def inverts(self, side: str) -> bool | None:
         """Whether the "fixed" or "moving" film is to be read as a negative; None leaves it to the pixels."""
         return None if self.polarity == "auto" else self.polarity in (f"invert-{side}", "invert-both")

@@ -14,9 +14,9 @@ import torch
 import typer
 from typer import Argument, BadParameter, Option
 
-from cascadewarp.anatomy.recognition import recognize
 from cascadewarp.files.tables import read_file_table
-from cascadewarp.options import Options, TaskName
+from cascadewarp.options import TaskName
+from cascadewarp.pipeline import register
 from Testing.benchmark.peers import PEERS
 from Testing.benchmark.scoring import score
 from Testing.benchmark.summary import write_summary
@@ -44,7 +44,7 @@ def benchmark(
     for name, table in named.items():
         rows = read_file_table(table)[:first]
         fixed, moving = read_pair(rows[0])
-        table_task = recognize(fixed, moving, Options(task=task), torch.device("cpu")).task.name
+        table_task = register(fixed, moving, task=task, quality="fast").report.task
         for method in methods.split(","):
             if method != "convexadam" or fixed.GetDimension() == 3:
                 print(f"{name} ({table_task}): {method}", file=sys.stderr)

@@ -10,9 +10,10 @@ from second_device import CPU, DEVICE, SecondDevice
 import cascadewarp
 from cascadewarp import pipeline
 from cascadewarp.anatomy import preparation
+from cascadewarp.anatomy.study import Study
 from cascadewarp.hardware.threads import side_by_side, suitable_threads
 from cascadewarp.networks import layers
-from cascadewarp.tasks import TASKS
+from cascadewarp.recipes.catalog import TASKS
 from cascadewarp.tensors.arrays import to_array
 
 
@@ -45,11 +46,11 @@ def test_every_tensor_follows_the_device(images, task, request, monkeypatch):
     assert mean_distance(moved(result.transform, points), moved(expected.transform, points)) < 0.5
 
 
-def test_an_image_too_large_for_the_device_gets_there_once_it_has_shrunk(chests, monkeypatch):
-    expected = preparation.prepare(chests[0], TASKS["lung-ct"], "scan").intensity
-    monkeypatch.setattr(preparation, "_MOST_GPU_VOXELS", 1000)
+def test_a_large_image_gets_to_the_device_slab_by_slab(chests, monkeypatch):
+    expected = preparation.prepare(Study(chests[0]), TASKS["lung-ct"]).intensity
+    monkeypatch.setattr(preparation, "_SLAB_VOXELS", 100_000)
     with SecondDevice():
-        found = preparation.prepare(chests[0], TASKS["lung-ct"], "scan", device=DEVICE).intensity
+        found = preparation.prepare(Study(chests[0]), TASKS["lung-ct"], device=DEVICE).intensity
         assert found.values.device == DEVICE
         assert np.allclose(to_array(found.values), to_array(expected.values), atol=1e-5)
 
@@ -71,14 +72,14 @@ def test_films_give_one_result_with_and_without_bfloat16(films, monkeypatch):
     ],
 )
 def test_when_the_gpu_gives_up_the_cpu_takes_over_and_says_so(films, monkeypatch, error, reason):
-    recognize = pipeline.recognize
+    run_recipe = pipeline.run_recipe
 
-    def only_on_request_for_the_cpu(fixed, moving, options, device):
-        if options.device != "cpu":
+    def only_on_request_for_the_cpu(job):
+        if job.options.device != "cpu":
             raise error
-        return recognize(fixed, moving, options, device)
+        return run_recipe(job)
 
-    monkeypatch.setattr(pipeline, "recognize", only_on_request_for_the_cpu)
+    monkeypatch.setattr(pipeline, "run_recipe", only_on_request_for_the_cpu)
     report = cascadewarp.register(*films, quality="fast").report
     assert (report["device"], report["verdict"]) == ("cpu", "ok")
     assert reason in report["warnings"][0]

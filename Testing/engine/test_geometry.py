@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from cascadewarp.anatomy.scan import Scan, ScanPair
 from cascadewarp.files.conversion import to_image, to_raster
-from cascadewarp.results.itk_transform import affine_lps_mm, covering_field, to_transform
+from cascadewarp.results.itk_transform import covering_field, to_transform
 from cascadewarp.tensors.arrays import to_array, to_tensor
 from cascadewarp.tensors.fields import apply_affine, compose, identity_points, integrate, sample
 from cascadewarp.tensors.filters import blur, evaluate_bspline, gradient, resize
@@ -49,7 +49,8 @@ def test_the_transform_moves_points_as_the_mapping_does(dimension, seed):
     affine[0, :-1] += to_tensor(rng.normal(0, 0.1, (dimension, dimension + 1)))
     mapping = Mapping(affine, smooth_field(rng, part.shape, 0.05))
 
-    transform = to_transform(affine_lps_mm(mapping, pair), covering_field(mapping, pair, fixed))
+    affine_mm, field = pair.to_patient(mapping)
+    transform = to_transform(affine_mm, covering_field(field, fixed))
 
     points = mapping.points(part.shape)
     by_itk, by_torch = (
@@ -67,7 +68,7 @@ def test_a_folding_field_on_part_of_an_image_gives_a_transform_that_folds_nowher
     scan = Scan(raster.cropped([slice(3, size - 3) for size in raster.shape]), np.eye(dimension + 1))
     mapping = Mapping(torch.eye(dimension + 1)[None], smooth_field(rng, [14] * dimension, 2))
     assert smallest_cell_determinant(mapping.displacement).min() < 0
-    transform = to_transform(np.eye(dimension + 1), covering_field(mapping, ScanPair(scan, scan), fixed))
+    transform = to_transform(np.eye(dimension + 1), covering_field(ScanPair(scan, scan).to_patient(mapping)[1], fixed))
     assert determinants(transform, sitk.Expand(fixed, [2] * dimension)).min() > 0
     points = inner_points(fixed)
     assert np.abs(moved(transform, points) - points).max() > 1

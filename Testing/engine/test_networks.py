@@ -9,7 +9,7 @@ from cascadewarp import InputError
 from cascadewarp.networks.ccab import MAX_ROTATION_RAD, MAX_SCALE, MAX_SHIFT_CUBE, limited_affine
 from cascadewarp.networks.pcnet import PCNet, PCNetArchitecture
 from cascadewarp.networks.weights import Weights, build_network, load_weights, save_weights, shipped_weights
-from cascadewarp.tasks import TASKS
+from cascadewarp.recipes.catalog import TASKS
 from cascadewarp.tensors.correlation import LocalNCC, global_ncc
 from cascadewarp.tensors.information import normalized_mutual_information
 from cascadewarp.tensors.jacobian import jacobian_determinant
@@ -63,7 +63,7 @@ def test_a_loaded_segmenter_computes_what_torchs_own_layers_do(dimension, tmp_pa
 def test_weights_survive_a_file_to_half_precision(tmp_path):
     network = build_network("cabn", {"passes": 1})
     save_weights(Weights("chest-xray", {"cabn": network}), tmp_path / "w.npz")
-    loaded = load_weights(tmp_path / "w.npz", TASKS["chest-xray"], CPU).registration_network
+    loaded = load_weights(tmp_path / "w.npz", "chest-xray", CPU).registration_network
     assert loaded.architecture == network.architecture
     assert all(a.half().equal(b.half()) for a, b in zip(network.parameters(), loaded.parameters()))
 
@@ -75,7 +75,7 @@ def test_weights_of_a_later_format_are_refused(tmp_path):
 
 
 def test_every_task_ships_a_network_within_the_size_limits():
-    assert all(load_weights(shipped_weights(task.name), task, CPU).registration_network for task in TASKS.values())
+    assert all(load_weights(shipped_weights(name), name, CPU).registration_network for name in TASKS)
     assert shipped_weights("chest-xray").stat().st_size <= 6e6
     assert sum(shipped_weights(name).stat().st_size for name in TASKS) < 20e6
 

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import torch
 
+from cascadewarp.anatomy.coverage import covers_organs_unequally
 from cascadewarp.anatomy.organs import sizes_of, with_shared_organs
 from cascadewarp.anatomy.scan import Scan, ScanPair
-from cascadewarp.results.agreement import outline_agreement
-from cascadewarp.results.coverage import covers_organs_unequally
+from cascadewarp.optimization.agreement import outline_agreement
 from cascadewarp.tensors.mapping import Mapping
 from cascadewarp.tensors.raster import Raster
 
@@ -40,7 +40,7 @@ def test_organs_that_one_scan_shows_only_in_part_are_noticed(fixed_ml, moving_ml
         affine = torch.eye(4)[None]
         affine[0, 2, 3] = sign * shift_cube
         pair = ScanPair(scan_with(fixed_ml), scan_with(moving_ml))
-        assert covers_organs_unequally(pair, Mapping(affine), (10, 10, 10)) == unequal
+        assert covers_organs_unequally(pair, Mapping(affine)) == unequal
 
 
 @pytest.mark.parametrize(("shift_cube", "dice"), [(0, 2 * 400 / 1000), (0.4, 2 * 200 / 800), (-0.4, 1)])

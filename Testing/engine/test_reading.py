@@ -16,9 +16,10 @@ from pydicom.data import get_testdata_file
 
 import cascadewarp
 from cascadewarp.anatomy.preparation import prepare
+from cascadewarp.anatomy.study import Study
 from cascadewarp.files.reading import read_image, read_overlay, read_phases
 from cascadewarp.files.segments import read_segments
-from cascadewarp.tasks import TASKS
+from cascadewarp.recipes.catalog import TASKS
 
 SLICES = np.random.default_rng(0).integers(-1000, 1000, (8, 16, 16), np.int16)
 
@@ -93,7 +94,7 @@ def test_a_frame_with_lettering_or_noise_is_cut_off(gray, shade, noise):
     framed[10:22, 10:80:2] = framed[-20:-8, -55:-5:2] = 255 - shade
     image = sitk.GetImageFromArray(framed)
     image.SetOrigin((-90, -50))
-    found, clean = (prepare(film, TASKS["chest-xray"], "film") for film in (image, sitk.GetImageFromArray(gray)))
+    found, clean = (prepare(Study(film), TASKS["chest-xray"]) for film in (image, sitk.GetImageFromArray(gray)))
     assert found.cube_to_lps_mm == pytest.approx(clean.cube_to_lps_mm, abs=2)
 
 

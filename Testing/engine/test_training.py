@@ -11,7 +11,7 @@ from measures import array, inner_points, known_warp, like, moved
 from second_device import DEVICE, SecondDevice
 
 import cascadewarp
-from cascadewarp.tasks import TASKS
+from cascadewarp.recipes.catalog import TASKS
 from cascadewarp.tensors.fields import inside, sample
 from cascadewarp.training.cases import load_cases
 from cascadewarp.training.config import Augmentation, Loss, Pose, TrainingConfig, read_config

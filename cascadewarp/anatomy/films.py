@@ -10,7 +10,6 @@ from cascadewarp.anatomy.scan import Scan, ScanPair
 from cascadewarp.hardware.threads import for_both
 from cascadewarp.networks.segmenter import Segmenter
 from cascadewarp.networks.spots import SpotFinder
-from cascadewarp.tasks import Task
 from cascadewarp.tensors.correlation import weighted_mean
 from cascadewarp.tensors.filters import blur
 
@@ -19,16 +18,16 @@ _PLAUSIBLY_UPRIGHT = 0.85
 _QUARTER_TURN = np.array([[0, -1, 0], [1, 0, 0], [0, 0, 1]])  # from the turned frame to the one before
 
 
-def as_standard_film(scan: Scan, segmenter: Segmenter, task: Task, invert: bool | None) -> Scan:
+def as_standard_film(scan: Scan, segmenter: Segmenter, spacing_mm: float, invert: bool | None) -> Scan:
     """The film with its lungs. The segmenter finds them in negatives too, but is less sure of a turned film."""
-    film = with_organs(_negative(scan) if invert else scan, segmenter, task)
+    film = with_organs(_negative(scan) if invert else scan, segmenter, spacing_mm)
     if confidence(film) < _SURELY_UPRIGHT:
-        turned = max((with_organs(_turned(film, turns), segmenter, task) for turns in (1, 2, 3)), key=confidence)
+        turned = max((with_organs(_turned(film, turns), segmenter, spacing_mm) for turns in (1, 2, 3)), key=confidence)
         doubtful = turned.quarter_turns == 2 and cuts_off_lungs(turned)  # bases alone, upside down, pass for apices
         if confidence(turned) > max(confidence(film), _PLAUSIBLY_UPRIGHT) and not doubtful:
             film = turned
     if invert is None and _lung_brightness(film) > 0:
-        return with_organs(_negative(film), segmenter, task)
+        return with_organs(_negative(film), segmenter, spacing_mm)
     return film
 
 

@@ -7,7 +7,6 @@ import numpy as np
 from cascadewarp.anatomy.organs import sizes_of, with_organs
 from cascadewarp.anatomy.scan import Scan, ScanPair
 from cascadewarp.networks.segmenter import Segmenter
-from cascadewarp.tasks import Task
 from cascadewarp.tensors.arrays import to_array
 from cascadewarp.tensors.raster import Raster
 
@@ -31,7 +30,7 @@ def cuts_off_lungs(film: Scan) -> bool:
     )
 
 
-def unstretched(film: Scan, segmenter: Segmenter, task: Task) -> Scan:
+def unstretched(film: Scan, segmenter: Segmenter, spacing_mm: float) -> Scan:
     """A square film back in its own proportions, with its lungs outlined anew."""
     square = film.intensity
     shrink = np.diag([min(1, film.aspect), min(1, 1 / film.aspect), 1])
@@ -39,7 +38,7 @@ def unstretched(film: Scan, segmenter: Segmenter, task: Task) -> Scan:
     film = replace(film, intensity=intensity, working_to_lps_mm=film.working_to_lps_mm @ np.linalg.inv(shrink))
     # The segmenter knows only squares.
     padded = intensity.padded([(side - size) // 2 for side, size in zip(square.shape, intensity.shape)])
-    outlined = with_organs(replace(film, intensity=padded), segmenter, task).anatomy
+    outlined = with_organs(replace(film, intensity=padded), segmenter, spacing_mm).anatomy
     assert outlined is not None
-    lungs = outlined.sampled_on(intensity.at_spacing(task.network_spacing_mm), outside="border")
+    lungs = outlined.sampled_on(intensity.at_spacing(spacing_mm), outside="border")
     return replace(film, anatomy=lungs, organ_sizes=sizes_of(lungs))

@@ -1,14 +1,11 @@
 """Finding the lungs in CT by their air."""
 
-from dataclasses import replace
-
 import numpy as np
 import torch
 from scipy import ndimage
 
 from cascadewarp.anatomy.organs import sizes_of
 from cascadewarp.anatomy.scan import Scan
-from cascadewarp.tasks import Task
 from cascadewarp.tensors.arrays import to_array, to_tensor
 from cascadewarp.tensors.filters import blur, resize
 from cascadewarp.tensors.raster import Raster
@@ -41,17 +38,14 @@ def find_lungs(volume: Raster, air_below: float) -> Raster | None:
     return coarse.with_values(torch.maximum(lungs, closed))
 
 
-def with_lungs(scan: Scan, task: Task) -> Scan:
+def with_lungs(scan: Scan) -> Scan:
     """Cropped to the lungs, with only them to steer: ribs slide past the lung, so they must not pull on it."""
-    air, soft_tissue = np.interp([LUNG_BELOW_HU, _SOFT_TISSUE_HU], task.ct_window_hu, [0, 1]).tolist()
-    lungs = find_lungs(scan.intensity, air) if scan.is_ct else None
+    lungs = find_lungs(scan.intensity, scan.intensity_of(LUNG_BELOW_HU)) if scan.is_ct else None
     if lungs is None:
         return scan
     intensity = scan.intensity.cropped(scan.intensity.box_around(lungs.values > 0, _MARGIN_MM))
     lungs = lungs.sampled_on(intensity.at_spacing(_SPACING_MM))
     near = resize((4 * blur(lungs.values, 1)).clamp(max=1), intensity.shape)
     # 1 is soft tissue and all that lies away from the lungs; the root lets small vessels count beside large ones.
-    density = (1 - near * (1 - intensity.values / soft_tissue).clamp_(0, 0.975)).sqrt_()
-    return replace(
-        scan, intensity=intensity.with_values(density), anatomy=lungs, organ_sizes=sizes_of(lungs), whole=scan
-    )
+    density = (1 - near * (1 - intensity.values / scan.intensity_of(_SOFT_TISSUE_HU)).clamp_(0, 0.975)).sqrt_()
+    return Scan(intensity.with_values(density), scan.working_to_lps_mm, anatomy=lungs, organ_sizes=sizes_of(lungs))

@@ -4,20 +4,37 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from cascadewarp.anatomy.scan import Scan
+from cascadewarp.anatomy.scan import Scan, ScanPair
 from cascadewarp.networks.segmenter import Segmenter
-from cascadewarp.tasks import Task
 from cascadewarp.tensors.arrays import to_array
 from cascadewarp.tensors.filters import blur, resize
 from cascadewarp.tensors.raster import Raster
 
 
-def with_organs(scan: Scan, segmenter: Segmenter, task: Task) -> Scan:
-    image = scan.intensity.at_spacing(task.network_spacing_mm)
-    organs = segmenter.outline(image.values, mirrored_too=task.symmetric)
-    if task.solid_mm:
-        organs *= _near_solid(image.with_values(organs.sum(1, keepdim=True)), task.solid_mm)
+def with_organs(
+    scan: Scan, segmenter: Segmenter, spacing_mm: float, *, symmetric: bool = False, solid_mm: float = 0
+) -> Scan:
+    """With `symmetric`, the outlines of the image and of its mirror image are averaged.
+
+    With `solid_mm`, outlines count only near a body of organs at least that thick.
+    """
+    image = scan.intensity.at_spacing(spacing_mm)
+    organs = segmenter.outline(image.values, mirrored_too=symmetric)
+    if solid_mm:
+        organs *= _near_solid(image.with_values(organs.sum(1, keepdim=True)), solid_mm)
     return replace(scan, anatomy=image.with_values(organs), organ_sizes=sizes_of(image.with_values(organs)))
+
+
+def shows_organs(scan: Scan, least_size: float, least_confidence: float) -> bool:
+    """`least_size` is of all organs together, in the unit of `Scan.organ_sizes`."""
+    return scan.anatomy is not None and sum(scan.organ_sizes) >= least_size and confidence(scan) >= least_confidence
+
+
+def focused_on_organs(pair: ScanPair, weight_elsewhere: float) -> ScanPair:
+    """What lies away from the fixed scan's organs counts less, unless the user's mask says what counts."""
+    if pair.fixed.mask or not pair.fixed.anatomy:
+        return pair
+    return replace(pair, fixed=pair.fixed.weighted(pair.fixed.near_organs.clamp(min=weight_elsewhere)))
 
 
 def with_shared_organs(fixed: Scan, moving: Scan, least_ratio: float) -> tuple[Scan, Scan]:

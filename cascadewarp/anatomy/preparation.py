@@ -7,23 +7,27 @@ import SimpleITK as sitk
 import torch
 from torch import Tensor
 
+from cascadewarp.anatomy.borders import unpadded_box, without_frame
 from cascadewarp.anatomy.scan import Scan
+from cascadewarp.anatomy.study import Study
+from cascadewarp.anatomy.task import GENERAL, Task
 from cascadewarp.errors import InputError
-from cascadewarp.files.conversion import to_raster
-from cascadewarp.files.intensity import is_ct
-from cascadewarp.tasks import Task
-from cascadewarp.tensors.arrays import to_array
-from cascadewarp.tensors.filters import blur
+from cascadewarp.files.conversion import cube_to_lps_mm, to_raster
+from cascadewarp.files.intensity import AIR_HU
+from cascadewarp.tensors.arrays import to_array, to_tensor
+from cascadewarp.tensors.filters import blur, resize
 from cascadewarp.tensors.raster import Raster
+
+FILM_SIDE_MM = 384  # a picture's own spacing means nothing, so every one counts as this square
+TISSUE_ABOVE = 0.12  # of the intensity range
 
 _CPU = torch.device("cpu")
 _MOST_PREPARED_VOXELS = 12_000_000  # before the empty space is cropped
-_MOST_GPU_VOXELS = 200_000_000  # a larger image shrinks on the CPU first
+_SLAB_VOXELS = 4_000_000  # converted at a time, so that a large scan never exists in floating point
+_DENSEST_HU = 1500  # metal would bleed into its surroundings
 _LEAST_HUMAN_SIZE_MM = 70  # the side of a cube as large as the volume
 _ZOOMED_SIZE_MM = 220
 _LONGEST_ZOOMED_SIDE_MM = 400  # so that a thin slab through a person stays near its size
-_FLAT_BORDER = 0.02  # of the intensity range
-_FRAME_NOISE = 0.04  # likewise
 
 
 def working_zoom(fixed: sitk.Image, moving: sitk.Image) -> float:
@@ -37,35 +41,16 @@ def working_zoom(fixed: sitk.Image, moving: sitk.Image) -> float:
     return max(1, min(_ZOOMED_SIZE_MM / larger_mm, _LONGEST_ZOOMED_SIDE_MM / float(sides_mm.max())))
 
 
-def prepare(image: sitk.Image, task: Task, role: str, zoom: float = 1, device: torch.device = _CPU) -> Scan:
-    raster = to_raster(image)
-    if "float" in image.GetPixelIDTypeAsString():
-        raster = raster.with_values(_fill_gaps(raster.values))
-    if raster.values.numel() <= _MOST_GPU_VOXELS:
-        raster = raster.with_values(raster.values.to(device))
-    window_hu = task.ct_window_hu if is_ct(image) else None
-    if window_hu:
-        raster.values.clamp_(*window_hu)  # first, or padding of -3024 would bleed inwards
-    if raster.values.amin() == raster.values.amax():
-        raise InputError(f"The {role} is blank (one value everywhere); pick an image that shows anatomy.")
-    aspect = 1.0
-    if task.nominal_side_mm:
-        raster = _without_marked_frame(_without_flat_border(raster)).upright()
-        aspect = _aspect(raster)
-        frame = np.diag([task.nominal_side_mm / 2] * raster.dimension + [1])
-        working = Raster(raster.values, frame)
-        working = working.at_spacing(task.finest_spacing_mm)
-    else:
-        shape = raster.shape_at(task.finest_spacing_mm / zoom, most_voxels=_MOST_PREPARED_VOXELS)
-        # Never finer than the original: later stages resample along each axis only as far as they need.
-        raster = raster.resized(np.minimum(raster.shape, shape).tolist()).upright()
-        working = Raster(raster.values, np.diag([zoom, zoom, zoom, 1]) @ raster.cube_to_lps_mm)
-    low, high = window_hu or _intensity_range(working.values)
-    intensity = working.with_values((working.values.to(device) - low).div_(high - low).clamp_(0, 1))
-    if not task.nominal_side_mm:
-        intensity = _without_empty_space(intensity)
-    working_to_lps_mm = raster.cube_to_lps_mm @ np.linalg.inv(working.cube_to_lps_mm)
-    return Scan(intensity, working_to_lps_mm, is_ct=bool(window_hu), aspect=aspect)
+def prepare(study: Study, task: Task, zoom: float = 1, device: torch.device = _CPU) -> Scan:
+    """Made once for each study and task."""
+    if task.dimension == 2:
+        return study.prepared((task, device), lambda: _prepared_picture(study, task, device))
+    return study.prepared((task, zoom, device), lambda: _prepared_volume(study, task, zoom, device))
+
+
+def reduced(study: Study, spacing_mm: float, device: torch.device) -> Raster:
+    """A volume in its own units (CT in HU), upright and unpadded, no finer than `spacing_mm` and never enlarged."""
+    return study.prepared(("reduced", spacing_mm, device), lambda: _reduced(study, spacing_mm, device))
 
 
 def place_overlay(overlay: sitk.Image, scan: Scan) -> Raster:
@@ -82,7 +67,56 @@ def with_mask(scan: Scan, mask: sitk.Image | None, role: str) -> Scan:
     region = place_overlay(mask != 0, scan).sampled_on(scan.intensity)
     if not region.values.any():
         raise InputError(f"The {role} is empty or lies outside the anatomy in its image; pick another, or none.")
-    return replace(scan, mask=region)
+    return replace(scan, mask=region).weighted(region.values)
+
+
+def _prepared_picture(study: Study, task: Task, device: torch.device) -> Scan:
+    raster = to_raster(study.image)
+    raster = _unless_blank(raster.with_values(_fill_gaps(raster.values).to(device)), study)
+    raster = without_frame(raster, float(np.ptp(_intensity_range(raster.values)))).upright()
+    square = Raster(raster.values, np.diag([FILM_SIDE_MM / 2, FILM_SIDE_MM / 2, 1])).at_spacing(task.finest_spacing_mm)
+    working_to_lps_mm = raster.cube_to_lps_mm @ np.linalg.inv(square.cube_to_lps_mm)
+    return Scan(_windowed(square, *_intensity_range(square.values)), working_to_lps_mm, aspect=_aspect(raster))
+
+
+def _prepared_volume(study: Study, task: Task, zoom: float, device: torch.device) -> Scan:
+    raster = reduced(study, min(task.finest_spacing_mm, GENERAL.finest_spacing_mm) / zoom, device)
+    raster = Raster(raster.values, np.diag([zoom, zoom, zoom, 1]) @ raster.cube_to_lps_mm)
+    window_hu = None if study.hounsfield_offset is None else task.ct_window_hu
+    intensity = _windowed(raster, *(window_hu or _intensity_range(raster.values))).no_finer_than(task.finest_spacing_mm)
+    coarse = raster.no_finer_than(3)
+    darkest = coarse.values.amin()
+    padding = coarse.with_values((coarse.values <= darkest + 0.004 * (coarse.values.mean() - darkest)).float())
+    tissue = intensity.at_spacing(4).values > TISSUE_ABOVE
+    if tissue.any():
+        intensity = intensity.cropped(intensity.box_around(tissue, margin_mm=6))
+    padding = padding.sampled_on(intensity.no_finer_than(4), outside="border")
+    return Scan(intensity, np.diag([1 / zoom, 1 / zoom, 1 / zoom, 1]), window_hu, padding.values)
+
+
+def _reduced(study: Study, spacing_mm: float, device: torch.device) -> Raster:
+    values = sitk.GetArrayViewFromImage(study.image)
+    box = unpadded_box(values)
+    grid = Raster(torch.empty(1, 0, *values.shape), cube_to_lps_mm(study.image)).cropped(box)
+    shape = np.minimum(grid.shape, grid.shape_at(spacing_mm, most_voxels=_MOST_PREPARED_VOXELS)).tolist()
+    slabs = []
+    for slab in np.array_split(values[box], min(grid.shape[0], 1 + values.size // _SLAB_VOXELS)):
+        part = _fill_gaps(to_tensor(slab)[None, None]).to(device)
+        if study.hounsfield_offset is not None:  # first, or padding of -3024 would bleed inwards
+            part.add_(study.hounsfield_offset).clamp_(AIR_HU, _DENSEST_HU)
+        slabs.append(resize(part, [len(slab), *shape[1:]]))
+    return _unless_blank(grid.with_values(resize(torch.cat(slabs, 2), shape)).upright(), study)
+
+
+def _unless_blank(raster: Raster, study: Study) -> Raster:
+    low, high = raster.values.aminmax()
+    if high - low <= 1e-5 * high.abs():
+        raise InputError(f"The {study.role} is blank (one value everywhere); pick an image that shows anatomy.")
+    return raster
+
+
+def _windowed(raster: Raster, low: float, high: float) -> Raster:
+    return raster.with_values((raster.values - low).div_(high - low).clamp_(0, 1))
 
 
 def _fill_gaps(values: Tensor) -> Tensor:
@@ -101,51 +135,6 @@ def _aspect(film: Raster) -> float:
     """Width over height, by the pixels or by the header, whichever is nearer a square: spacings are often wrong."""
     ratios = (float(width / height) for height, width in (film.shape, film.extent_mm))
     return min(ratios, key=lambda ratio: max(ratio, 1 / ratio))
-
-
-def _without_flat_border(raster: Raster) -> Raster:
-    """Drop the black or white frame that screenshots and collimators leave round a film."""
-    inner = raster.cropped(_varied_box(raster))
-    # Once the sides are gone, a frame of another shade may show at the top.
-    return raster if inner.shape == raster.shape else inner.cropped(_varied_box(inner))
-
-
-def _varied_box(raster: Raster) -> list[slice]:
-    box = []
-    for axis, size in enumerate(raster.shape):
-        spread = np.ptp(_lines(raster, axis), axis=1)
-        varied = np.flatnonzero(spread > _FLAT_BORDER * spread.max())
-        box.append(slice(int(varied[0]), int(varied[-1]) + 1) if len(varied) > size // 8 else slice(0, size))
-    return box
-
-
-def _without_marked_frame(raster: Raster) -> Raster:
-    """Drop a frame that is not flat, because it is noisy or bears a viewer's lettering."""
-    low, high = _intensity_range(raster.values)
-    noise, box = _FRAME_NOISE * (high - low), []
-    for axis, size in enumerate(raster.shape):
-        lines = _lines(raster, axis)
-        before, after = (_frame_width(side[: size // 3], noise) for side in (lines, lines[::-1]))
-        box.append(slice(before, size - after))
-    return raster.cropped(box)
-
-
-def _lines(raster: Raster, axis: int) -> np.ndarray:
-    """The rows (axis 0) or columns of a picture, each thinned to a few hundred pixels."""
-    lines = raster.values[0, 0].movedim(axis, 0)
-    return to_array(lines[:, :: max(1, lines.shape[1] // 256)])
-
-
-def _frame_width(lines: np.ndarray, noise: float) -> int:
-    """How many lines are mostly of one shade up to a straight edge. Air beside the body ends gradually."""
-    filled = (np.abs(lines - np.median(lines[0])) > noise).mean(1)
-    edge = int(np.argmax(filled > 0.3))
-    return edge if edge > len(lines) // 10 and filled[edge] - filled[edge - 1] > 0.25 else 0
-
-
-def _without_empty_space(volume: Raster) -> Raster:
-    tissue = volume.at_spacing(4).values > 0.12
-    return volume.cropped(volume.box_around(tissue, margin_mm=6)) if tissue.any() else volume
 
 
 def _intensity_range(values: Tensor) -> tuple[float, float]:

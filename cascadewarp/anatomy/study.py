@@ -18,7 +18,7 @@ class Study:
         """`role` names the input in messages."""
         self.image: sitk.Image = read_image(source, role)
         self.header = read_header(self.image)
-        self.source = source
+        self.source, self.role = source, role
         self._forms: dict[Hashable, Any] = {}
 
     @property
@@ -26,16 +26,16 @@ class Study:
         return self.image.GetDimension()
 
     @cached_property
-    def modality(self) -> str:
-        """One of X-ray, CT, MR and PET, or the header's own code."""
-        if self.dimension == 2:
-            return "X-ray"
-        if stated := self.header.modality:
-            return {"PT": "PET"}.get(stated, stated)
-        return "CT" if is_ct(self.image) else "MR"
+    def hounsfield_offset(self) -> float | None:
+        """What to add to the values of a CT to get Hounsfield units; None for any other image."""
+        return 0.0 if is_ct(self.image) else None
 
     def prepared[Form](self, key: Hashable, make: Callable[[], Form]) -> Form:
         """What `make` gives, made only once for each `key`."""
         if key not in self._forms:
             self._forms[key] = make()
         return self._forms[key]
+
+    def forget(self) -> None:
+        """Frees the prepared forms."""
+        self._forms.clear()

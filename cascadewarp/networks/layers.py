@@ -9,16 +9,17 @@ from torch import Tensor, nn
 
 LEAK = 0.1
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and hasattr(torch, "mkldnn_convolution")  # which is undocumented
 
 
 class _VolumeConvolution(nn.Conv3d):
     """In float32, torch keeps oneDNN from one small volume, and takes 5 to 10 times as long over it."""
 
-    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        if input.is_cpu and torch.backends.mkldnn.is_available() and not _has_bfloat16(input.device):
+    def forward(self, input: Tensor) -> Tensor:
+        if input.is_cpu and _HAS_ONEDNN and not _has_bfloat16(input.device):
             padding = cast(tuple[int, ...], self.padding)
-            return torch.mkldnn_convolution(input, weight, bias, padding, self.stride, self.dilation, self.groups)
-        return super()._conv_forward(input, weight, bias)
+            return torch.mkldnn_convolution(input, self.weight, self.bias, padding, self.stride, self.dilation, 1)
+        return super().forward(input)
 
 
 def convolution(

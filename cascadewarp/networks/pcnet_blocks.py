@@ -94,8 +94,8 @@ class NFF(nn.Module):
     def forward(self, parts: Sequence[Tensor]) -> Tensor:
         shares = self.shares(channels_last(torch.cat(list(parts), 1))).softmax(1).split(1, 1)
         fused = torch.cat([part * share.to(part.dtype) for part, share in zip(parts, shares)], 1)
-        # MPS has no adaptive pooling in 3D, and `amax` is slow on channels-last features.
-        peaks = functional.max_pool3d(fused, fused.shape[2:]).flatten(1)
+        # On a CPU `amax` is slow on channels-last features; on a GPU the pool gives each channel a single thread.
+        peaks = functional.max_pool3d(fused, fused.shape[2:]).flatten(1) if fused.is_cpu else fused.amax((2, 3, 4))
         gain = self.attention(fused.mean((2, 3, 4))) + self.attention(peaks)
         return fused * gain.sigmoid()[..., None, None, None]
 

@@ -17,7 +17,6 @@ from cascadewarp.networks.layers import store_kernels_channels_last
 from cascadewarp.networks.pcnet import PCNet, PCNetArchitecture
 from cascadewarp.networks.segmenter import Segmenter, SegmenterArchitecture
 from cascadewarp.networks.spots import SpotFinder, SpotFinderArchitecture
-from cascadewarp.tasks import Task
 from cascadewarp.tensors.arrays import to_array, to_tensor
 
 FORMAT_VERSION = 1
@@ -29,7 +28,7 @@ NETWORKS: dict[str, tuple[type[nn.Module], type]] = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Weights:
     task: str
     networks: dict[str, Any]  # by their names in NETWORKS
@@ -62,18 +61,28 @@ def shipped_weights(task_name: str) -> Path:
     return Path(__file__).parent.parent / "weights" / f"{task_name}.npz"
 
 
-def load_weights(path: Path, task: Task | None, device: torch.device) -> Weights:
+def load_weights(path: Path, task_name: str | None, device: torch.device) -> Weights:
     """The networks in `path`, ready to evaluate. They are cached and shared, so copy one before training it."""
     if not path.is_file():
         raise InputError(f"The weights file {path} does not exist; check its path.")
     weights = _load(path.resolve(), path.stat().st_mtime_ns, device)
-    if task and weights.task != task.name:
-        raise InputError(f"The weights in {path} are for {weights.task}, not {task.name}; pick others, or that task.")
+    if task_name and weights.task != task_name:
+        raise InputError(f"The weights in {path} are for {weights.task}, not {task_name}; pick others, or that task.")
     return weights
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=8)
 def _load(path: Path, _modified_ns: int, device: torch.device) -> Weights:
+    weights = _read(path)
+    for network in weights.networks.values():
+        if not all(tensor.isfinite().all() for tensor in network.state_dict().values()):
+            raise InputError(f"The weights in {path} hold NaN or infinity; train again, with a lower learning rate.")
+        store_kernels_channels_last(network)
+        network.to(device).eval().requires_grad_(False)
+    return weights
+
+
+def _read(path: Path) -> Weights:
     try:
         with np.load(path, allow_pickle=False) as arrays:
             header = json.loads(arrays["header"].item())
@@ -82,8 +91,6 @@ def _load(path: Path, _modified_ns: int, device: torch.device) -> Weights:
             networks = {name: build_network(name, architecture) for name, architecture in header["networks"].items()}
             for name, network in networks.items():
                 network.load_state_dict({key: to_tensor(arrays[f"{name}.{key}"]) for key in network.state_dict()})
-                store_kernels_channels_last(network)
-                network.to(device).eval().requires_grad_(False)
             return Weights(header["task"], networks)
     except InputError:
         raise

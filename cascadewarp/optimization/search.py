@@ -1,11 +1,12 @@
-"""The full search that starts an alignment: every shift at once, by FFT, at each of the task's zooms."""
+"""The full search that starts an alignment: every shift at once, by FFT, at each of several zooms."""
+
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from cascadewarp.anatomy.scan import Scan, ScanPair
-from cascadewarp.tasks import Task
 from cascadewarp.tensors.arrays import to_array, to_tensor
 from cascadewarp.tensors.fields import squared_norm
 from cascadewarp.tensors.filters import standardize_locally
@@ -15,16 +16,17 @@ from cascadewarp.tensors.raster import Raster
 _FFT_MULTIPLE = 8  # sides with large prime factors take three times as long
 
 
-def search(pair: ScanPair, task: Task, centered: Tensor, spacing_mm: float) -> Tensor:
-    """`centered`, zoomed and shifted to where coarse features correlate most."""
+def search(pair: ScanPair, poses: Sequence[Tensor], spacing_mm: float, zooms: Sequence[float] = (1,)) -> list[Tensor]:
+    """Each of the centered affines `poses`, zoomed and shifted to where coarse features correlate most; best first."""
     fixed_organs, moving_organs = pair.organ_features or (None, None)
     pattern, candidates = _features(pair.fixed, fixed_organs, pair, spacing_mm), []
-    for zoom in task.search_zooms:
+    for zoom in zooms:
         scene = _features(pair.moving, moving_organs, pair, spacing_mm * zoom)
-        zoomed = centered.clone()
-        zoomed[:, :-1] *= zoom
-        candidates.append(_best_shift(pattern, scene, zoomed))
-    return max(candidates, key=lambda candidate: candidate[0])[1]
+        for pose in poses:
+            zoomed = pose.clone()
+            zoomed[:, :-1] *= zoom
+            candidates.append(_best_shift(pattern, scene, zoomed))
+    return [affine for _, affine in sorted(candidates, key=lambda candidate: -candidate[0])]
 
 
 def _best_shift(pattern: Raster, scene: Raster, start: Tensor) -> tuple[float, Tensor]:
@@ -32,7 +34,9 @@ def _best_shift(pattern: Raster, scene: Raster, start: Tensor) -> tuple[float, T
     margins = [(size + 1) // 2 for size in scene.shape]
     canvas = pattern.with_values(pattern.values[:, :1]).padded(margins)  # only its grid matters
     scene = Raster(scene.values, pattern.cube_to_lps_mm @ np.linalg.inv(to_array(start[0])))
-    placed = pattern.values[0].cpu(), scene.sampled_on(canvas).values[0].cpu()  # MPS may have no FFT
+    placed = pattern.values[0], scene.sampled_on(canvas).values[0]
+    if not pattern.values.is_cuda:  # MPS may have no FFT
+        placed = placed[0].cpu(), placed[1].cpu()
     shape = [size + -size % _FFT_MULTIPLE for size in canvas.shape]
     a, b = torch.fft.rfftn(placed[0], shape).conj(), torch.fft.rfftn(placed[1], shape)
     sums = torch.stack([(a[2:] * b[2:]).sum(0), a[0] * b[0], a[1] * b[0], a[0] * b[1]])

@@ -5,27 +5,18 @@ import math
 import numpy as np
 import SimpleITK as sitk
 
-from cascadewarp.anatomy.scan import ScanPair
 from cascadewarp.files.conversion import cube_to_lps_mm, to_image
-from cascadewarp.tensors.arrays import to_array, to_tensor
+from cascadewarp.tensors.arrays import to_tensor
 from cascadewarp.tensors.fields import apply_affine, voxel_size
 from cascadewarp.tensors.jacobian import unfold
-from cascadewarp.tensors.mapping import Mapping
 from cascadewarp.tensors.raster import Raster
 
 _MARGIN_CELLS = 3
 _MAX_CELLS = 4_000_000
 
 
-def affine_lps_mm(mapping: Mapping, pair: ScanPair) -> np.ndarray:
-    return pair.moving.cube_to_lps_mm @ to_array(mapping.affine[0]) @ np.linalg.inv(pair.fixed.cube_to_lps_mm)
-
-
-def covering_field(mapping: Mapping, pair: ScanPair, fixed: sitk.Image) -> Raster | None:
+def covering_field(field: Raster, fixed: sitk.Image) -> Raster:
     """The displacement, free of folds, continued over all of `fixed`: where an ITK field ends, it jumps to zero."""
-    if mapping.displacement is None:
-        return None
-    field = Raster(mapping.displacement, pair.fixed.cube_to_lps_mm)
     image_to_field = np.linalg.solve(field.cube_to_lps_mm, cube_to_lps_mm(fixed))[:-1]
     # The box round the image in the field's cube, in the order of `shape`.
     center, reach = image_to_field[::-1, -1], np.abs(image_to_field[::-1, :-1]).sum(1)

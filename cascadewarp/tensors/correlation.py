@@ -5,6 +5,8 @@ from torch import Tensor
 
 from cascadewarp.tensors.filters import blur
 
+_ROUNDING = 2e-6  # above the error of a variance in float32
+
 
 def weighted_mean(values: Tensor, weight: Tensor) -> Tensor:
     """One number per batch entry; `weight` has one channel."""
@@ -31,14 +33,16 @@ class LocalNCC:
         return covariance * (variance * self.fixed_variance).rsqrt()
 
     def residual(self, warped: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """As a least-squares problem: the change that `warped` lacks, the weight of each voxel, and the correlation.
+        """As a least-squares problem: the residual of `warped`, the weight of each voxel, and the correlation.
 
-        The product of the first two is the closed-form derivative of a window's correlation by the value at its center.
+        The residual is what is left of the fixed image after a linear fit of `warped` in each window. It is zero at a
+        perfect match of any gain, so that identical images do not move.
         """
         mean, variance, covariance = self._moments(warped)
         inverse_spread = (variance * self.fixed_variance).rsqrt_()
-        lacking = (self.fixed - self.fixed_mean).mul_(variance).addcmul_(mean.sub_(warped), covariance)
-        return lacking.mul_(inverse_spread), variance.reciprocal_(), covariance.mul_(inverse_spread)
+        gain = (covariance + _ROUNDING).div_(variance - (self.noise**2 - _ROUNDING))
+        residual = (self.fixed - self.fixed_mean).addcmul_(mean.sub_(warped), gain).mul_(variance)
+        return residual.mul_(inverse_spread), variance.reciprocal_(), covariance.mul_(inverse_spread)
 
     def _moments(self, warped: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         mean = blur(warped, self.sigma_voxels)

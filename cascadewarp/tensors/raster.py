@@ -63,6 +63,11 @@ class Raster:
         spacing_mm, smallest = max(spacing_mm, self.spacing_for(most_voxels)), max(multiple, 4)
         return tuple(max(smallest, multiple * round(side / spacing_mm / multiple)) for side in self.extent_mm.tolist())
 
+    def shape_like(self, other: "Raster") -> tuple[int, ...]:
+        """The shape at which this raster's voxels are as long as those of `other`, in each direction."""
+        steps = np.linalg.solve(other.cube_to_lps_mm[:-1, :-1], self.cube_to_lps_mm[:-1, :-1]).T * other.shape[::-1]
+        return tuple(max(2, round(size)) for size in np.linalg.norm(steps, axis=1)[::-1].tolist())
+
     def spacing_for(self, voxels: float) -> float:
         """In millimeters: that of a grid of so many cubic voxels."""
         return (math.prod(self.extent_mm.tolist()) / voxels) ** (1 / self.dimension)

@@ -10,11 +10,15 @@ from torch import Tensor
 from cascadewarp.anatomy.lungs import with_lungs
 from cascadewarp.anatomy.preparation import place_overlay, prepare
 from cascadewarp.anatomy.scan import Scan, ScanPair
+from cascadewarp.anatomy.study import Study
+from cascadewarp.anatomy.task import Task
 from cascadewarp.errors import InputError
 from cascadewarp.files.conversion import to_raster
 from cascadewarp.files.reading import read_image, read_overlay
-from cascadewarp.optimization.alignment import align
-from cascadewarp.tasks import Task
+from cascadewarp.optimization.linear import Affine, fit_linear
+from cascadewarp.optimization.objective import Objective
+from cascadewarp.optimization.terms import Mind
+from cascadewarp.recipes.stages import Alignment, find_pose
 from cascadewarp.tensors.arrays import to_array, to_tensor
 from cascadewarp.tensors.raster import Raster
 from cascadewarp.training.abdomen_phantom import add_body
@@ -59,24 +63,25 @@ def load_cases(image_path: Path | None, labels_path: Path | None, task: Task) ->
         labels = labels.cropped(labels.box_around(labels.values > 0, margin_mm=35))
         organs = _labels_on(labels, labels.at_spacing(spacing_mm))
         return [Case(None, add_body(organs)) for _ in range(_BODIES_PER_LABEL_MAP)]
-    image = read_image(image_path, "training image")
-    if image.GetDimension() != task.dimension:
+    study = Study(image_path, f"training image {image_path}")
+    if study.dimension != task.dimension:
         raise InputError(f"The training image {image_path} is not {task.dimension}D; check the config's task.")
-    scan = prepare(image, task, f"training image {image_path}")
+    scan = prepare(study, task)
     if task.lungs_only:
-        scan = with_lungs(scan, task)
+        scan = with_lungs(scan)
     intensity = scan.intensity.no_finer_than(spacing_mm)
     outlines = None
     if labels_path:
-        outlines = _labels_on(place_overlay(read_overlay(labels_path, image, "label map"), scan), intensity)
+        outlines = _labels_on(place_overlay(read_overlay(labels_path, study.image, "label map"), scan), intensity)
     return [Case(intensity, outlines, np.linalg.inv(scan.working_to_lps_mm), scan.is_ct)]
 
 
 def pair_up(fixed: Case, moving: Case, landmarks_lps_mm: tuple[np.ndarray, np.ndarray] | None, task: Task) -> CasePair:
     """PCNet sees images that are already aligned, so volumes are aligned here as they will be in use."""
     if task.dimension == 3 and fixed.image and moving.image:
-        scans = Scan(fixed.image, np.eye(4)), Scan(moving.image, np.eye(4))
-        affine = to_array(align(ScanPair(*scans, same_contrast=False), task)[0])
+        pair = ScanPair(Scan(fixed.image, np.eye(4)), Scan(moving.image, np.eye(4)), same_contrast=False)
+        pose = find_pose(pair, Alignment(spacings_mm=(10,), terms=[Mind]))
+        affine = to_array(fit_linear(Objective(pair, 6, [Mind]), pose, Affine(stretch_spring=30))[0])
         cube_to_fixed_mm = fixed.image.cube_to_lps_mm @ np.linalg.inv(affine)
         moving = Case(
             Raster(moving.image.values, cube_to_fixed_mm).sampled_on(fixed.image),

@@ -7,7 +7,7 @@ from typing import Any
 
 from cascadewarp.errors import InputError
 from cascadewarp.networks.weights import NETWORKS
-from cascadewarp.tasks import TASKS
+from cascadewarp.recipes.catalog import TASKS
 from cascadewarp.tensors.overlap import MAX_ORGANS
 
 

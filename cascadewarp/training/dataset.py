@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cascadewarp.anatomy.task import Task
 from cascadewarp.errors import InputError
 from cascadewarp.files.landmarks import read_landmark_pair
 from cascadewarp.files.tables import read_file_table
-from cascadewarp.tasks import Task
 from cascadewarp.tensors.arrays import to_tensor
 from cascadewarp.tensors.fields import identity_points
 from cascadewarp.tensors.filters import evaluate_bspline

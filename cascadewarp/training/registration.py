@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from cascadewarp.networks.segmenter import Segmenter
-from cascadewarp.tasks import TASKS
+from cascadewarp.recipes.catalog import TASKS
 from cascadewarp.tensors.correlation import LocalNCC, global_ncc, weighted_mean
 from cascadewarp.tensors.fields import inside, sample, voxel_size
 from cascadewarp.tensors.filters import blur, resize

@@ -5,12 +5,13 @@ from pathlib import Path
 
 import torch
 
+from cascadewarp.anatomy.task import Task
 from cascadewarp.errors import InputError
 from cascadewarp.files.folders import check_folder
 from cascadewarp.hardware.devices import choose_device
 from cascadewarp.hardware.processes import process_group
 from cascadewarp.networks.weights import Weights, build_network, load_weights, shipped_weights
-from cascadewarp.tasks import TASKS, Task
+from cascadewarp.recipes.catalog import TASKS
 from cascadewarp.training.config import TrainingConfig
 from cascadewarp.training.dataset import Dataset, load_datasets
 from cascadewarp.training.loop import Objective, StepReport, fit
@@ -41,7 +42,7 @@ def _starting_weights(config: TrainingConfig, task: Task, device: torch.device) 
     loaded = {}
     if config.start_from != "nothing":
         path = shipped_weights(task.name) if config.start_from == "shipped" else Path(config.start_from)
-        loaded = load_weights(path, task, device).networks
+        loaded = load_weights(path, task.name, device).networks
     torch.manual_seed(config.seed)  # only now, because loading draws random numbers unless its cache answers
     networks = {}
     for name, shared in loaded.items():

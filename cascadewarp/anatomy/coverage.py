@@ -9,10 +9,11 @@ _LEAST_SIZE_RATIO = 0.5  # of all organs together; between two people it is seld
 _LEAST_SHARE_IN_VIEW = 0.6
 
 
-def covers_organs_unequally(pair: ScanPair, mapping: Mapping, shape: tuple[int, ...]) -> bool:
+def covers_organs_unequally(pair: ScanPair, mapping: Mapping) -> bool:
     """Whether one scan holds far less of the organs, or much of them falls outside it."""
     if not (pair.fixed.anatomy and pair.moving.anatomy):
         return False
+    shape = pair.fixed.intensity.shape_at(8)
     smaller, larger = sorted(sum(scan.organ_sizes) for scan in (pair.fixed, pair.moving))
     fixed, moving = pair.fixed.all_organs.resized(shape).values, pair.moving.all_organs.values
     points = mapping.points(shape)

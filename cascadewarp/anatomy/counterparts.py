@@ -1,0 +1,41 @@
+"""Leaving out what one scan cannot show: all beyond a cone beam's field, or a skull that was stripped."""
+
+from dataclasses import replace
+
+from torch import Tensor
+
+from cascadewarp.anatomy.preparation import TISSUE_ABOVE
+from cascadewarp.anatomy.scan import Scan, ScanPair
+from cascadewarp.tensors.fields import inside, sample
+from cascadewarp.tensors.filters import blur, resize
+from cascadewarp.tensors.mapping import Mapping
+
+_LEAST_HIDDEN_SHARE = 0.06  # of the tissue that both show; a breath moves less of it into the air
+
+
+def within_fields_of_view(pair: ScanPair, aligned: Mapping) -> ScanPair:
+    """Where a scan's padding hides the other's tissue, it does not count, and its edge is gone."""
+    fixed = _without_hiding_padding(pair.fixed, pair.moving, aligned)
+    moving = _without_hiding_padding(pair.moving, pair.fixed, Mapping(aligned.affine.inverse()))
+    return pair if fixed is pair.fixed and moving is pair.moving else replace(pair, fixed=fixed, moving=moving)
+
+
+def _without_hiding_padding(scan: Scan, other: Scan, to_other: Mapping) -> Scan:
+    assert scan.padding is not None
+    points = to_other.points(scan.padding.shape[2:])
+    tissue = (sample(other.intensity.no_finer_than(4).values, points) > TISSUE_ABOVE) * inside(points)
+    hidden = tissue * scan.padding
+    if hidden.sum() <= _LEAST_HIDDEN_SHARE * (tissue - hidden).sum():
+        return scan
+    unseen = (blur(scan.padding * (blur(hidden, 4) > 0.02), 0.8) > 0.15).float()
+    shape, values = scan.intensity.shape, scan.intensity.values
+    filled = resize(_filled(resize(values, unseen.shape[2:]), 1 - unseen), shape)
+    return replace(scan, intensity=scan.intensity.with_values(values.lerp(filled, resize(unseen, shape)))).weighted(
+        1 - unseen
+    )
+
+
+def _filled(values: Tensor, known: Tensor) -> Tensor:
+    """Everywhere, the mean of the nearest known values."""
+    sums = [blur(image, 1) + 1e-3 * blur(image, 5) for image in (values * known, known)]
+    return sums[0] / sums[1].clamp(min=1e-9)

@@ -1,0 +1,1 @@
+"""One short recipe for each clinical situation, with its schedule beside it, and the stages that they share."""

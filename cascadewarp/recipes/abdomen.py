@@ -1,0 +1,98 @@
+"""The upper abdomen, where the outlines of liver, spleen and kidneys lead: between two people, or from CT to MR."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from cascadewarp.anatomy.coverage import covers_organs_unequally
+from cascadewarp.anatomy.organs import with_shared_organs
+from cascadewarp.anatomy.preparation import prepare
+from cascadewarp.anatomy.scan import ScanPair
+from cascadewarp.anatomy.task import Task
+from cascadewarp.optimization.agreement import agreement, outline_agreement
+from cascadewarp.optimization.linear import Rigid
+from cascadewarp.optimization.terms import TermFactory, by_contrast, organ_overlap
+from cascadewarp.recipes import one_patient
+from cascadewarp.recipes.job import Criterion, Fit, Job, Recipe, Situation
+from cascadewarp.recipes.outlines import outline, outline_doubts
+from cascadewarp.recipes.rigid import find_rigid_pose
+from cascadewarp.recipes.stages import Alignment, Schedule, align, deform, find_pose, gaussian_level, with_network
+from cascadewarp.tensors.mapping import Mapping
+
+TASK = Task(name="abdomen-ct-mr", dimension=3, finest_spacing_mm=2.5, network_spacing_mm=5, ct_window_hu=(-125, 275))
+
+_LEAST_WIDTH_MM = 220
+_MISSING_BELOW = 0.2  # an organ with this share of its volume in the other scan is missing, and is not matched
+
+
+def _terms(outline_strength: float) -> list[TermFactory]:
+    return [by_contrast(), partial(organ_overlap, strength=outline_strength)]
+
+
+_ALIGNMENT = Alignment(spacings_mm=(14, 8), terms=_terms(outline_strength=30))
+_level = partial(gaussian_level, momentum=0.7)
+_SCHEDULE = Schedule(
+    standard=(
+        _level(_terms(50), spacing_mm=10, control_spacing_mm=12, iterations=8, sigmas_cells=(2, 0.7)),
+        _level(_terms(30), spacing_mm=5, control_spacing_mm=10, iterations=6, sigmas_cells=(2.5, 0.8)),
+    ),
+    best=(
+        _level(_terms(50), spacing_mm=8, control_spacing_mm=12, iterations=24, sigmas_cells=(1.5, 0.6)),
+        _level(_terms(30), spacing_mm=5, control_spacing_mm=10, iterations=20, sigmas_cells=(2, 0.7)),
+        _level(_terms(20), spacing_mm=3, control_spacing_mm=6, iterations=10, sigmas_cells=(2.5, 0.7)),
+    ),
+)
+
+
+def is_shown(job: Job) -> bool:
+    scans = [prepare(study, TASK, job.zoom, job.device) for study in job.studies.values()]
+    return (
+        all(scan.intensity.extent_mm[-1] > _LEAST_WIDTH_MM for scan in scans)
+        and _outlined(job.with_shipped_weights()) is not None
+    )
+
+
+def suits(job: Job, situation: Situation) -> bool:
+    chosen = job.options.task != "auto" or job.options.weights
+    return _outlined(job) is not None if chosen else situation.region == "abdomen" and is_shown(job)
+
+
+def register(job: Job, situation: Situation) -> Fit:
+    pair = _outlined(job)
+    assert pair is not None
+    across = pair.fixed.is_ct != pair.moving.is_ct
+    if situation.same_patient and not (across or job.options.weights):  # texture is more exact than outlines
+        return one_patient.register(job, situation)
+    fixed, moving = with_shared_organs(*pair.scans, 0 if job.options.weights else _MISSING_BELOW)
+    same_contrast = not across and (fixed.is_ct or job.once(find_rigid_pose).pair.same_contrast)
+    pair = job.masked(replace(pair, fixed=fixed, moving=moving, same_contrast=same_contrast))
+    alignment = replace(_ALIGNMENT, model=Rigid()) if situation.same_patient and job.options.deforms else _ALIGNMENT
+    starts = with_network(job, pair, TASK, align(job, pair, alignment))
+    name, mapping = deform(job, pair, starts, _SCHEDULE.levels(job))
+    doubts = outline_doubts(job, pair, mapping)
+    if covers_organs_unequally(pair, mapping):
+        doubts += ("One scan shows much less of the organs than the other.",)
+    criterion = Criterion(pair=pair, spacing_mm=8, check_below=0.38, failed_below=0.25)
+    return Fit(pair=pair, mapping=mapping, start=name, criteria=(criterion,), doubts=doubts)
+
+
+def shows_one_patient(job: Job) -> bool:
+    """One patient's organs keep their volumes; and where the outlines are too rough for that, a rigid fit matches."""
+    pair = _outlined(job.with_shipped_weights())
+    assert pair is not None
+    liver, *others = np.abs(np.log(np.add(pair.fixed.organ_sizes, 1) / np.add(pair.moving.organ_sizes, 1)))
+    if liver < 0.12 and max(others) < 0.2:
+        return True
+    if pair.fixed.is_ct != pair.moving.is_ct:  # only the outlines can match well
+        pair = replace(pair, same_contrast=False)
+        return outline_agreement(pair, Mapping(find_pose(pair, _ALIGNMENT))) > 0.92
+    pose = job.once(find_rigid_pose)
+    return agreement(replace(pose.pair, same_contrast=False), pose.mapping, 3) > 0.36  # two people reach 0.33
+
+
+def _outlined(job: Job) -> ScanPair | None:
+    return outline(job, TASK, least_ml=400, least_confidence=0.65 if job.options.task == "auto" else 0.55)
+
+
+RECIPE = Recipe(task=TASK, suits=suits, run=register)

@@ -1,0 +1,84 @@
+"""Brain MR. Two people's T1 scans are matched by their structures; one patient's scans are a head's."""
+
+from dataclasses import replace
+from functools import partial
+
+from cascadewarp.anatomy.organs import focused_on_organs
+from cascadewarp.anatomy.scan import ScanPair
+from cascadewarp.anatomy.task import Task
+from cascadewarp.optimization.agreement import agreement, tissue_correlation
+from cascadewarp.optimization.deformable import refine
+from cascadewarp.optimization.terms import LocalCorrelation, TermFactory, by_contrast, organ_overlap
+from cascadewarp.recipes import general, head
+from cascadewarp.recipes.job import Criterion, Fit, Job, Recipe, Situation
+from cascadewarp.recipes.outlines import outline, outline_doubts
+from cascadewarp.recipes.rigid import find_rigid_pose
+from cascadewarp.recipes.stages import (
+    Alignment,
+    Schedule,
+    align,
+    deform,
+    gaussian_level,
+    smoothed_away_from_organs,
+    with_network,
+)
+
+TASK = Task(name="brain-mr", dimension=3, finest_spacing_mm=1, network_spacing_mm=1.6, ct_window_hu=(-20, 100))
+
+
+def _terms(outline_strength: float) -> list[TermFactory]:
+    return [by_contrast(partial(LocalCorrelation, noise=0.07)), partial(organ_overlap, strength=outline_strength)]
+
+
+_ALIGNMENT = Alignment(spacings_mm=(8, 4), terms=_terms(outline_strength=3))
+_level = partial(gaussian_level, momentum=0.8)
+_STANDARD = (
+    _level(_terms(10), spacing_mm=4, control_spacing_mm=4, iterations=4, sigmas_cells=(1.5, 0.5)),
+    _level(_terms(7), spacing_mm=2.4, control_spacing_mm=2.4, iterations=6, sigmas_cells=(1.2, 0.45)),
+    _level(_terms(4), spacing_mm=1.3, control_spacing_mm=1.6, iterations=6, sigmas_cells=(1, 0.35)),
+)
+_FINEST = _level(_terms(3), spacing_mm=1, control_spacing_mm=1.2, iterations=8, sigmas_cells=(1.2, 0.4))
+_SCHEDULE = Schedule(standard=_STANDARD, best=(*_STANDARD, _FINEST))
+_STIFF = gaussian_level([LocalCorrelation], spacing_mm=4, control_spacing_mm=8, iterations=8, sigmas_cells=(1.5, 0.5))
+
+
+def suits(job: Job, situation: Situation) -> bool:
+    if situation.region == "head" and situation.modalities == ("MR", "MR"):
+        return True
+    return (job.options.task != "auto" or bool(job.options.weights)) and _outlined(job) is not None
+
+
+def register(job: Job, situation: Situation) -> Fit:
+    if situation.same_patient and not job.options.weights:
+        return head.register(job)
+    pair = _outlined(job)
+    if pair is None:
+        fit = general.register_two_people(job.with_shipped_weights())
+        return replace(
+            fit, doubts=("At least one image does not look like the task brain-mr, which needs T1 contrast.",)
+        )
+    pair = replace(pair, same_contrast=job.once(find_rigid_pose).pair.same_contrast)
+    pair = focused_on_organs(job.masked(pair), weight_elsewhere=0.05)
+    starts = with_network(job, pair, TASK, align(job, pair, _ALIGNMENT))
+    starts = {name: smoothed_away_from_organs(start, pair) for name, start in starts.items()}
+    name, mapping = deform(job, pair, starts, _SCHEDULE.levels(job))
+    criterion = Criterion(pair=pair, spacing_mm=4, check_below=0.55, failed_below=0.3)
+    return Fit(pair=pair, mapping=mapping, start=name, criteria=(criterion,), doubts=outline_doubts(job, pair, mapping))
+
+
+def shows_one_patient(job: Job) -> bool | None:
+    """Two people's folds never agree under a stiff fit. None where the contrasts leave that open."""
+    pose = job.once(find_rigid_pose)
+    if agreement(replace(pose.pair, same_contrast=False), pose.mapping, 3) > 0.72:  # two people reach 0.65
+        return True
+    if not pose.pair.same_contrast:
+        return None
+    _, stiff = refine(pose.pair, {"pose": pose.mapping}, [_STIFF], smoothness=0.5, on_step=lambda _: None)
+    return tissue_correlation(pose.pair, stiff, 2.5) > 0.8
+
+
+def _outlined(job: Job) -> ScanPair | None:
+    return outline(job, TASK, least_ml=200, least_confidence=0.7, symmetric=True, solid_mm=10)
+
+
+RECIPE = Recipe(task=TASK, suits=suits, run=register)

@@ -1,0 +1,135 @@
+"""Two frontal chest radiographs."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from cascadewarp.anatomy.films import as_standard_film, without_nodules
+from cascadewarp.anatomy.framing import cuts_off_lungs, oddly_proportioned, unstretched
+from cascadewarp.anatomy.mirroring import seems_mirrored
+from cascadewarp.anatomy.organs import focused_on_organs, shows_organs
+from cascadewarp.anatomy.scan import ScanPair
+from cascadewarp.anatomy.task import Task
+from cascadewarp.hardware.threads import for_both, side_by_side
+from cascadewarp.optimization.agreement import agreement
+from cascadewarp.optimization.objective import Starts
+from cascadewarp.optimization.terms import LocalCorrelation, TermFactory, organ_overlap
+from cascadewarp.options import SIDES
+from cascadewarp.recipes import stages
+from cascadewarp.recipes.job import Criterion, Fit, Job, Recipe, Situation
+from cascadewarp.recipes.outlines import outline_doubts
+from cascadewarp.recipes.stages import Alignment, Schedule, gaussian_level
+from cascadewarp.tensors.mapping import Mapping
+
+TASK = Task(name="chest-xray", dimension=2, finest_spacing_mm=1, network_spacing_mm=3)
+
+
+def _terms(outline_strength: float, **settings: Any) -> list[TermFactory]:
+    correlation = partial(LocalCorrelation, window_sigma_voxels=3.2, noise=0.07, robust=True, **settings)
+    return [correlation, partial(organ_overlap, strength=outline_strength)]
+
+
+# Ribs and vessels pull only where they already nearly match, or a rib would be drawn onto a new nodule.
+_DETAIL = [partial(LocalCorrelation, window_sigma_voxels=3.2, noise=0.001, robust=True, trusted_between=(0.6, 0.85))]
+_BLIND_TO_MASSES = _terms(1.2, hidden_spots_mm=42)
+_WHOLE = Alignment(spacings_mm=(12, 6), terms=_terms(3))
+# A part of a lung is outlined less surely, and may be shown at any scale.
+_PARTS = Alignment(spacings_mm=(12, 6), terms=_terms(0.5), zooms=tuple(2 ** (step / 6) for step in range(-6, 7)))
+_level = partial(gaussian_level, momentum=0.7, damping=0.3)
+_SCHEDULE = Schedule(
+    standard=(
+        _level(_BLIND_TO_MASSES, spacing_mm=6, control_spacing_mm=12, iterations=8, sigmas_cells=(2.4, 0.8)),
+        _level(_terms(0.35), spacing_mm=4, control_spacing_mm=8, iterations=7, sigmas_cells=(2.8, 0.9)),
+        _level(_DETAIL, spacing_mm=3, control_spacing_mm=6, iterations=4, sigmas_cells=(3, 0.5)),
+        _level(_DETAIL, spacing_mm=2, control_spacing_mm=4, iterations=5, sigmas_cells=(4, 0.6)),
+    ),
+    best=(
+        _level(_BLIND_TO_MASSES, spacing_mm=6, control_spacing_mm=12, iterations=14, sigmas_cells=(2.4, 0.8)),
+        _level(_terms(0.35), spacing_mm=4, control_spacing_mm=8, iterations=12, sigmas_cells=(2.8, 0.9)),
+        _level(_DETAIL, spacing_mm=3, control_spacing_mm=6, iterations=6, sigmas_cells=(3, 0.5)),
+        _level(_DETAIL, spacing_mm=2, control_spacing_mm=4, iterations=10, sigmas_cells=(4, 0.6)),
+        _level(_DETAIL, spacing_mm=1, control_spacing_mm=4, iterations=10, sigmas_cells=(4.5, 0.6)),
+    ),
+)
+_CHECK_BELOW = 0.52
+_SQUARES_LEAD = 0.03  # in agreement; a search over scales finds some patch that matches in any picture
+
+
+def register(job: Job, situation: Situation) -> Fit:
+    """As two squares; but as parts of a chest if a film cuts off the lungs, or if the squares match poorly."""
+    segmenter, spacing_mm = job.weights(TASK).networks.get("segmenter"), TASK.network_spacing_mm
+    if segmenter is None:
+        return _fit(job, job.scans(TASK), _WHOLE)
+    squares = job.scans(
+        TASK, lambda film, side: as_standard_film(film, segmenter, spacing_mm, job.options.inverts(side))
+    )
+
+    def as_parts() -> Fit:
+        fixed, moving = for_both(lambda film: unstretched(film, segmenter, spacing_mm), *squares.scans)
+        return _fit(job, replace(squares, fixed=fixed, moving=moving), _PARTS)
+
+    if any(map(cuts_off_lungs, squares.scans)):
+        return as_parts()
+    first = _fit(job, squares, _WHOLE)
+    first_agreement = agreement(first.pair, first.mapping, 6)
+    if first_agreement >= _CHECK_BELOW * job.options.attainable_share and not oddly_proportioned(squares):
+        return first
+    second = as_parts()
+    return second if agreement(second.pair, second.mapping, 6) > first_agreement + _SQUARES_LEAD else first
+
+
+def _fit(job: Job, films: ScanPair, alignment: Alignment) -> Fit:
+    films, finder = job.masked(films), job.weights(TASK).networks.get("spots")
+    steering = focused_on_organs(without_nodules(films, finder) if finder else films, weight_elsewhere=0.15)
+    name, mapping = stages.deform(job, steering, _starts(job, steering, alignment), _SCHEDULE.levels(job))
+    mapping = stages.least_motion(job, films, mapping, Alignment(spacings_mm=(3, 1.5), terms=_DETAIL))
+    criterion = Criterion(pair=films, spacing_mm=6, check_below=_CHECK_BELOW, failed_below=0.3)
+    doubts = *_doubts(films), *outline_doubts(job, films, mapping)
+    return Fit(pair=films, mapping=mapping, start=name, criteria=(criterion,), doubts=doubts, remarks=_remarks(films))
+
+
+def _starts(job: Job, films: ScanPair, alignment: Alignment) -> Starts:
+    """CABN needs no alignment between two whole chests, and adds nothing to the refinement of a part."""
+    options, is_fast = job.options, job.options.quality == "fast"
+    if job.start or options.rigid_only or not job.weights(TASK).registration_network:
+        return stages.align(job, films, alignment)
+
+    def predicted(start: Mapping) -> Mapping:
+        mappings = stages.predict(job, films, TASK, start, blank_outside=alignment is _PARTS)
+        if options.affine_only:
+            return mappings[0] if is_fast else stages.polish(job, films, mappings[0].affine, alignment)
+        mapping = stages.smoothed_away_from_organs(mappings[-1], films)
+        return mapping if is_fast else stages.smoothed(mapping, films, sigma_mm=14)
+
+    if alignment is _PARTS:
+        starts = stages.align(job, films, alignment)
+        return starts | {"network": predicted(starts["alignment"])} if is_fast and options.deforms else starts
+    squares = Mapping(films.fixed.intensity.cube_to_cube(films.moving.intensity))
+    if is_fast:
+        return {"network": predicted(squares)}
+    rough = replace(alignment, spacings_mm=alignment.spacings_mm[:1]) if options.deforms else alignment
+    starts, by_network = side_by_side(lambda: stages.align(job, films, rough), lambda: predicted(squares))
+    return starts | {"network": by_network}
+
+
+def _doubts(films: ScanPair) -> list[str]:
+    """Ways in which a wrong alignment can match as well as a right one."""
+    sides = dict(zip(SIDES, films.scans))
+    if unfit := [side for side, film in sides.items() if film.anatomy and not shows_organs(film, 100, 0.8)]:
+        return [f"The {side} image does not look like the task {TASK.name}." for side in unfit]
+    if cut := [side for side, film in sides.items() if cuts_off_lungs(film)]:
+        return [f"The {side} film cuts off part of the lungs." for side in cut]
+    return ["One film seems to be mirrored: the heart lies on opposite sides in the two."] * seems_mirrored(films)
+
+
+def _remarks(films: ScanPair) -> tuple[str, ...]:
+    remarks = []
+    for side, film in zip(SIDES, films.scans):
+        if film.inverted:
+            remarks.append(f"The {side} film was read as a negative.")
+        if film.quarter_turns:
+            remarks.append(f"The {side} film was turned by {90 * film.quarter_turns}° to stand upright.")
+    return tuple(remarks)
+
+
+RECIPE = Recipe(task=TASK, suits=lambda job, situation: True, run=register)

@@ -1,0 +1,100 @@
+"""Rigid first: the pose of one volume in another, which recognition and every recipe for one patient start from."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from scipy.linalg import block_diag
+from torch import Tensor
+
+from cascadewarp.anatomy.counterparts import within_fields_of_view
+from cascadewarp.anatomy.scan import ScanPair
+from cascadewarp.anatomy.task import GENERAL
+from cascadewarp.optimization.agreement import agreement, share_contrast
+from cascadewarp.optimization.evidence import holds_up
+from cascadewarp.optimization.linear import Rigid
+from cascadewarp.optimization.objective import Starts
+from cascadewarp.optimization.terms import LocalCorrelation, Mind, MutualInformation, TermFactory, by_contrast
+from cascadewarp.recipes.job import Job
+from cascadewarp.recipes.stages import Alignment, centered, distance_mm, find_pose, placement, polish
+from cascadewarp.tensors.mapping import Mapping
+
+_COARSE_VOXELS = 12_000  # of the smaller scan
+_TURNS_TRIED_BELOW = 0.5  # in agreement
+_TURN_LEAD = 1.25
+_PLAUSIBLE_PLACEMENT_MM = 25
+# As a patient may lie without the header saying so: prone, on either side, or feet first.
+_TURNS = (
+    np.diag([-1, -1, 1]),
+    block_diag([[0, -1], [1, 0]], 1),
+    block_diag([[0, 1], [-1, 0]], 1),
+    np.diag([-1, 1, -1]),
+    np.diag([1, -1, -1]),
+)
+SAME_CONTRAST: TermFactory = partial(LocalCorrelation, robust=True, keeps_slices=True)
+
+
+@dataclass(frozen=True)
+class Pose:
+    pair: ScanPair  # with its masks, its contrast settled, and without what lies beyond either field of view
+    mapping: Mapping  # rigid, or the user's start
+    spacing_mm: float  # at which it was last fitted
+
+
+def find_rigid_pose(job: Job) -> Pose:
+    """Call it through `Job.once`."""
+    pair = job.masked(job.scans(GENERAL))
+    pair = replace(pair, same_contrast=pair.fixed.is_ct and pair.moving.is_ct)
+    coarse_mm = float(np.clip(min(scan.intensity.spacing_for(_COARSE_VOXELS) for scan in pair.scans), 6, 12))
+    job.progress(0.1, "Aligning")
+    mapping = pair.from_patient(*job.start) if job.start else Mapping(_search(pair, coarse_mm))
+    pair = within_fields_of_view(pair, mapping)
+    if not (job.start and job.options.deforms):
+        start = Mapping(mapping.affine).affine
+        mapping = polish(job, pair, start, _settings(by_contrast(), coarse_mm / 2))
+    if not (pair.fixed.is_ct or pair.moving.is_ct):
+        pair = replace(pair, same_contrast=share_contrast(pair, mapping))
+    return Pose(pair, mapping, coarse_mm / 2)
+
+
+def rigid_starts(job: Job, pose: Pose) -> Starts:
+    """The pose, after the headers' own placement if that is near it: an organ that moves drags a rigid fit along."""
+    if job.start:
+        return {"file" if job.options.start_file else "as-placed": pose.mapping}
+    placed = placement(pose.pair)
+    is_near = distance_mm(pose.pair, placed, pose.mapping) < _PLAUSIBLE_PLACEMENT_MM
+    return ({"as-placed": placed} if is_near else {}) | {"alignment": pose.mapping}
+
+
+def fine_rigid(job: Job, pose: Pose, spacing_mm: float) -> Mapping:
+    """Across contrasts, by MIND unless mutual information does better."""
+    pair = pose.pair
+    if job.start and job.options.deforms:
+        return pose.mapping
+    spacing_mm = max(spacing_mm, min(scan.intensity.voxel_mm for scan in pair.scans))
+    by_structure = polish(job, pair, pose.mapping.affine, _settings(by_contrast(SAME_CONTRAST, Mind), spacing_mm))
+    if pair.same_contrast:
+        return by_structure
+    by_information = polish(job, pair, by_structure.affine, _settings(MutualInformation, pose.spacing_mm, spacing_mm))
+    return by_information if holds_up(pair, by_structure, by_information, spacing_mm) else by_structure
+
+
+def _settings(term: TermFactory, *spacings_mm: float) -> Alignment:
+    return Alignment(spacings_mm=spacings_mm, terms=[term], model=Rigid())
+
+
+def _search(pair: ScanPair, spacing_mm: float) -> Tensor:
+    """Upright, unless that matches poorly and a turn matches far better."""
+    settings = _settings(by_contrast(), spacing_mm)
+    upright = find_pose(pair, settings)
+    upright_agreement = agreement(pair, Mapping(upright), spacing_mm)
+    if upright_agreement > _TURNS_TRIED_BELOW:
+        return upright
+    turned = find_pose(pair, settings, [_turned(pair, turn) for turn in _TURNS])
+    return turned if agreement(pair, Mapping(turned), spacing_mm) > _TURN_LEAD * upright_agreement else upright
+
+
+def _turned(pair: ScanPair, turn: np.ndarray) -> Tensor:
+    affine = pair.from_patient(block_diag(turn, 1)).affine
+    affine[:, :, -1] = centered(pair)[:, :, -1]
+    return affine
