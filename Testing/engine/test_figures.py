@@ -200,10 +200,10 @@ def test_a_radiograph_reports_no_millimeters_and_no_magnification(tmp_path):
     film = known_result(2, amplitude_mm=0.0, calibrated=False, jacobian_divided_by=1.1**2)
     points = inner_points(film.fixed)
     targets = moved(film.transform, points) + np.array([2 * np.sqrt(2 * 1.8), 0])
-    film.scored(ball(film.fixed, 20), ball(film.moving, 20), points, targets).save(tmp_path)
+    film.scored(ball(film.fixed, 20), ball(film.moving, 22), points, targets).save(tmp_path)
     record = json.loads((tmp_path / "report.json").read_text("utf-8"))
     assert (record["distance_unit"], record["landmarks"]["after"]["mean"]) == ("px", pytest.approx(2, abs=1e-3))
-    assert record["volume_change"][0]["ratio"] == 1
+    assert record["volume_change"][0]["ratio"] == pytest.approx(1, abs=0.02)
     text = re.sub(r"base64,[^\"]+", "", (tmp_path / "report.html").read_text("utf-8")) + (
         tmp_path / "volumes.csv"
     ).read_text("utf-8")

@@ -13,7 +13,7 @@ from PIL import Image
 from cascadewarp.results.metrics import HISTOGRAM_EDGES, INFORMATION_BINS
 from cascadewarp.results.palettes import jacobian_rgb
 from cascadewarp.results.pictures import Panels
-from cascadewarp.results.sheets import Table, quality_table, spell, volume_table
+from cascadewarp.results.sheets import Table, growth_sentences, quality_table, spell, volume_notes, volume_table
 
 _SIDES = ("fixed", "moving")
 _HEADLINES = {
@@ -44,21 +44,28 @@ def report_html(record: dict[str, Any], planes: dict[str, Panels]) -> str:
     for name, value in record.items():
         if name not in _SHOWN_ELSEWHERE | _FOR_PROGRAMS:
             facts.append([name.replace("_", " "), _fact(name, value)])
-    volumes = record.get("volume_change")
+    volumes, one_patient = record.get("volume_change"), record["same_patient"] is not False
     return Template(Path(__file__).with_suffix(".html").read_text(encoding="utf-8")).substitute(
         images="".join(f"<p><b>{side.title()}:</b> {escape(inputs[side])}</p>" for side in _SIDES if side in inputs),
         verdict=escape(record["verdict"]),
         headline=_HEADLINES[record["verdict"]],
-        warnings="".join(f"<p>{escape(sentence)}</p>" for sentence in record["warnings"]),
+        warnings=_lines(record["warnings"]),
+        growth=_lines(growth_sentences(volumes, record["days_apart"]) if volumes and one_patient else []),
         pictures=_figures(planes),
         quality=_table(quality_table(record)),
         histogram=_histogram(record["metrics"]["jacobian"]["histogram"]),
         samples=f"{record['metrics']['samples']:,}",
         bins=INFORMATION_BINS,
         calibration="" if record["calibrated"] else _UNCALIBRATED,
-        volumes=f"<h2>Change in size</h2>{_table(volume_table(volumes))}" if volumes else "",
+        volumes=f"<h2>Change in size</h2>{_table(volume_table(volumes))}{_lines(volume_notes(volumes))}"
+        if volumes
+        else "",
         facts=_table([["Item", "Value"], *facts]),
     )
+
+
+def _lines(sentences: list[str]) -> str:
+    return "".join(f"<p>{escape(sentence)}</p>" for sentence in sentences)
 
 
 def _fact(name: str, value: Any) -> str:

@@ -24,7 +24,7 @@ from cascadewarp.results.pictures import Panels, Subject, draw, overview
 from cascadewarp.results.report import Report
 from cascadewarp.results.resampling import image_like, slabs, upsampled, warped_values
 from cascadewarp.results.subtraction import subtract
-from cascadewarp.results.volumes import lung_segments, volume_change
+from cascadewarp.results.volumes import Images, lung_segments, size_rows, volume_change
 from cascadewarp.tensors.raster import Raster
 
 Landmarks = str | os.PathLike[str] | np.ndarray
@@ -84,7 +84,8 @@ class Result:
             self.fixed, self.moving, deformation, report["same_contrast"], self.opposite_polarity
         )
         if "volume_change" not in record and report["task"] == "lung-ct" and report["verdict"] != "failed":
-            record["volume_change"] = volume_change(deformation, lungs) if (lungs := lung_segments(self.fixed)) else []
+            lungs = lung_segments(self.fixed)
+            record["volume_change"] = volume_change(deformation, lungs, earlier=report.earlier) if lungs else []
         return record
 
     def scored(
@@ -120,8 +121,9 @@ class Result:
             report["both_ways"] = deformation.round_trip_error(reverse.deformation)
         judged = judged_by_scores(Report.from_json(report), deformation)
         if (fixed or moving) and judged.verdict != "failed":
-            rows = volume_change(deformation, fixed or moving, "fixed" if fixed else "moving")
-            judged = replace(judged, volume_change=rows)
+            # Two people share no lesion, and what the deformation makes of their anatomy is the measure.
+            images = None if judged.same_patient is False else Images(self.fixed, self.moving, judged.same_contrast)
+            judged = replace(judged, volume_change=size_rows(deformation, fixed, moving, images, judged.earlier))
         return replace(self, report=judged).made_from(
             fixed_labels=fixed_labels,
             moving_labels=moving_labels,
