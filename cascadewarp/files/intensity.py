@@ -3,6 +3,8 @@
 import numpy as np
 import SimpleITK as sitk
 
+from cascadewarp.files.header import read_header
+
 AIR_HU = -1000
 _SAMPLES = 200_000
 
@@ -18,14 +20,56 @@ def sample_values(image: sitk.Image) -> np.ndarray:
     return sparse[np.isfinite(sparse)]
 
 
+def hounsfield_offset(image: sitk.Image) -> float | None:
+    """What to add to a CT's values to get Hounsfield units: 0, -1000 or -1024. None for any other image.
+
+    A stated modality decides whether it is CT; without one the pixels do.
+    """
+    stated = read_header(image).modality
+    if image.GetDimension() == 2 or stated not in (None, "OT", "CT") or not (values := sample_values(image)).size:
+        return None
+    if _is_shifted_ct(values):
+        return -_stored_shift(values)
+    has_tissues = (values < -60).mean() > 0.02 and _share(values, 15, 200) > 0.01  # fat or air, and soft tissue
+    return 0.0 if stated == "CT" or has_tissues else None
+
+
 def is_ct(image: sitk.Image) -> bool:
-    """Whether a volume has both soft tissue and fat or air at their Hounsfield values."""
-    if image.GetDimension() == 2 or not (values := sample_values(image)).size:
-        return False
-    return bool((values < -60).mean() > 0.02 and ((values > 15) & (values < 200)).mean() > 0.01)
+    return hounsfield_offset(image) is not None
 
 
 def background_value(image: sitk.Image) -> float:
-    """What lies beyond the image: air in CT, else its darkest value."""
-    darkest = float(sample_values(image).min())
-    return max(darkest, AIR_HU) if is_ct(image) else darkest
+    """What lies beyond the image, in its own units: air in CT, else its darkest value."""
+    darkest, offset = float(sample_values(image).min()), hounsfield_offset(image)
+    return darkest if offset is None else max(darkest, AIR_HU - offset)
+
+
+def _share(values: np.ndarray, low: float, high: float) -> float:
+    return float(((values > low) & (values < high)).mean())
+
+
+def _is_shifted_ct(values: np.ndarray) -> bool:
+    """Whether the body lies in one narrow band round 1000, with some bone beyond it.
+
+    An MR may have its tissues there too, but they spread over the whole scale.
+    """
+    values = values[(values > values.min()) & (values > 450)]  # the lowest is padding, or the end of a window
+    if values.size < 100:
+        return False
+    tissue = _share(values, 850, 1150)
+    return (
+        tissue > 0.55
+        and _share(values, 600, 850) < 0.15 * tissue
+        and _share(values, 1000, 1120) > 0.12 * tissue
+        and _share(values, 1250, 4200) > 0.004 * tissue
+    )
+
+
+def _stored_shift(values: np.ndarray) -> float:
+    """1000 or 1024, by the air if that lies at 0, and else by the peak of fat, which lies near -100 HU."""
+    air = values[(np.abs(values) < 60) & (values != 0)]  # 0 may be padding under either shift
+    if air.size > 0.02 * values.size and abs(np.median(air)) < 8:
+        return 1000.0
+    counts, edges = np.histogram(values[values > values.min()], np.arange(840, 981))
+    fat = edges[np.convolve(counts, np.hanning(31), "same").argmax()]
+    return 1024.0 if fat > 911 else 1000.0

@@ -1,0 +1,22 @@
+"""Digests by which a result knows its images again, without holding anything of the patient."""
+
+import hashlib
+
+import numpy as np
+import SimpleITK as sitk
+
+from cascadewarp.files.header import read_header
+
+type Digests = dict[str, str | None]
+
+
+def image_digests(image: sitk.Image) -> Digests:
+    """One digest of the pixels and their geometry, and one of the DICOM frame of reference if that is known."""
+    geometry = np.round([*image.GetSize(), *image.GetOrigin(), *image.GetSpacing(), *image.GetDirection()], 3)
+    content = hashlib.sha256((geometry + 0.0).tobytes())  # adding zero removes the sign of -0.0
+    content.update(sitk.GetArrayViewFromImage(image).data)
+    return {"content": content.hexdigest(), "frame_of_reference": frame_digest(read_header(image).frame_of_reference)}
+
+
+def frame_digest(uid: str | None) -> str | None:
+    return hashlib.sha256(uid.encode(errors="replace")).hexdigest() if uid else None
