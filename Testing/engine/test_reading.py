@@ -103,21 +103,6 @@ def test_each_slice_of_a_series_keeps_its_own_rescale_slope(tmp_path):
     assert np.array_equal(array(read_image(tmp_path, "CT")), [SLICES[0], *SLICES[1:] / 2])
 
 
-@pytest.mark.parametrize(
-    ("tags_of", "cause"),
-    [
-        (lambda index: {"ImagePositionPatient": [0, 0, 2 * (index + (index > 3))]}, "missing or unevenly spaced"),
-        (lambda index: {"ImagePositionPatient": [0, 0, 2 * (index % 4)]}, "several images at one position"),
-        (lambda index: {"ImagePositionPatient": [0, index / 2, 2 * index]}, "tilted gantry"),
-        (lambda index: {"ImageOrientationPatient": [1, 0, 0, 0, 0, -1]} if index == 3 else {}, "different planes"),
-    ],
-)
-def test_a_series_that_would_read_distorted_is_refused(tmp_path, tags_of, cause):
-    write_series(tmp_path, tags_of)
-    with pytest.raises(cascadewarp.InputError, match=cause):
-        read_image(tmp_path, "CT")
-
-
 def test_an_analyze_pair_is_refused_only_when_its_voxels_are_cut(tmp_path):
     sitk.WriteImage(sitk.GetImageFromArray(SLICES), tmp_path / "head.hdr")
     assert np.array_equal(array(read_image(tmp_path / "head.hdr", "MR")), SLICES)
@@ -139,12 +124,6 @@ def test_a_volume_format_that_could_be_misread_is_refused_by_name(tmp_path, name
     sitk.WriteImage(sitk.GetImageFromArray(SLICES), tmp_path / name)
     with pytest.raises(cascadewarp.InputError, match=cause):
         read_image(tmp_path / name, "CT")
-
-
-def test_nifti_2_is_named(tmp_path):
-    (tmp_path / "a.nii.gz").write_bytes(gzip.compress(b"\x1c\2\0\0n+2\0\r\n\x1a\n".ljust(544, b"\0")))
-    with pytest.raises(cascadewarp.InputError, match="NIfTI-2"):
-        read_image(tmp_path / "a.nii.gz", "MR")
 
 
 def test_a_flipped_bit_in_a_compressed_nifti_is_noticed(tmp_path):
@@ -227,6 +206,6 @@ def test_a_compressed_nifti_never_gets_the_voxels_of_its_namesake(tmp_path):
 
 def test_several_series_are_named(tmp_path):
     tags = {"SpecificCharacterSet": "ISO_IR 100", "SeriesDescription": "Spät"}
-    write_series(tmp_path, lambda index: tags | {"SeriesInstanceUID": f"1.2.{index // 5}"})
-    with pytest.raises(cascadewarp.InputError, match=r"series: 'Spät' \(5 files\), 'Spät' \(3 files\); put"):
+    write_series(tmp_path, lambda index: tags | {"SeriesInstanceUID": f"1.2.{index // 4}"})
+    with pytest.raises(cascadewarp.InputError, match=r"volumes: #1 'Spät' \(16 x 16 x 4\), #2 'Spät' "):
         read_image(tmp_path, "CT")

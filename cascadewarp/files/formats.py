@@ -6,7 +6,8 @@ import math
 import re
 import warnings
 import zlib
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from io import BufferedIOBase
 from pathlib import Path
 
@@ -16,22 +17,83 @@ from PIL import Image, UnidentifiedImageError
 from PIL.PngImagePlugin import PngImageFile
 
 from cascadewarp.errors import InputError
-from cascadewarp.files.dicom import is_cut_dicom, read_series
+from cascadewarp.files.choice import chosen, split_choice
 from cascadewarp.files.limits import check_size, too_large
+from cascadewarp.files.neuroimaging import NIBABEL_ENDINGS, from_ras, has_sheared_sform, read_with_nibabel
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".jp2", ".bmp", ".tif", ".tiff", ".gif", ".webp")
 
 # ITK's other readers, such as VTK, GIPL and MRC, make up the rest of a cut file or know no orientation.
-_TRUSTED_READERS = {"GDCM", "Nifti", "Nrrd", "Meta", "MINC", "HDF5", "PNG", "JPEG", "JPEG2000", "BMP", "TIFF"}
+_TRUSTED_READERS = {"Nifti", "Nrrd", "Meta", "MINC", "HDF5", "PNG", "JPEG", "JPEG2000", "BMP", "TIFF"}
 _PICTURE_READERS = {"BMP", "JPEG", "JPEG2000", "PNG", "TIFF"}  # Pillow and ITK name these alike
+_SEQUENCE_TAGS = ("axis 0 index type", "axis 3 index type")  # in a .seq.nrrd, of older and of newer Slicers
 
 
 def read_path(path: Path, name: str) -> sitk.Image:
     """A file or a DICOM folder, with all its dimensions and channels. Messages begin with `name`."""
+    path, number = split_choice(path)
+    with explaining_faults(name):
+        if is_dicom(path, name):
+            from cascadewarp.files.dicom.series import Contents  # slow to import, and other formats do without
+
+            return Contents.of_path(path, name).image(number)
+        image = _read_file(path, name)
+    return image if number is None else chosen(volumes_of(image), number, name)
+
+
+def is_dicom(path: Path, name: str) -> bool:
+    """Whether `path` is a folder, or a file that begins as DICOM does."""
+    if not path.exists():
+        raise InputError(f"{name} does not exist; check its path.")
+    if path.is_dir():
+        return True
+    with path.open("rb") as file:
+        start = file.read(132)
+    if start[128:] == b"DICM":
+        return True
+    # Old archives leave out the preamble. The voxel file of a pair may begin with anything.
+    is_voxel_file = path.suffix.lower() in (".img", ".rec", ".brik")
+    return path.suffix.lower() == ".dcm" or (start[:2] in (b"\2\0", b"\x08\0") and not is_voxel_file)
+
+
+def has_phases(image: sitk.Image) -> bool:
+    """ITK reads a list of volumes as the channels of one, and three of them would pass for color."""
+    sides = sum(side > 1 for side in image.GetSize())
+    if image.GetNumberOfComponentsPerPixel() == 1:
+        return sides > 3
+    could_be_color = sides < 3 or image.GetPixelID() == sitk.sitkVectorUInt8
+    return not could_be_color or any(map(image.HasMetaDataKey, _SEQUENCE_TAGS))
+
+
+def volumes_of(image: sitk.Image) -> list[sitk.Image]:
+    """The phases of a 4D image or a Slicer sequence, in order; else the image alone."""
+    if not has_phases(image):
+        return [image]
+    if image.GetNumberOfComponentsPerPixel() > 1:
+        return channels_of(image)
+    image = squeezed(image, 4)
+    return [image[:, :, :, phase] for phase in range(image.GetSize()[3])]
+
+
+def squeezed(image: sitk.Image, least_dimension: int) -> sitk.Image:
+    """Without the axes of length 1, the last first."""
+    for axis in reversed(range(image.GetDimension())):
+        if image.GetDimension() > least_dimension and image.GetSize()[axis] == 1:
+            image = image[tuple(0 if other == axis else slice(None) for other in range(image.GetDimension()))]
+    return image
+
+
+def channels_of(image: sitk.Image) -> list[sitk.Image]:
+    if "vector" not in image.GetPixelIDTypeAsString():
+        return [image]
+    return [sitk.VectorIndexSelectionCast(image, index) for index in range(image.GetNumberOfComponentsPerPixel())]
+
+
+@contextmanager
+def explaining_faults(name: str) -> Iterator[None]:
+    """Turns what the readers raise into a sentence for the user."""
     try:
-        if not path.exists():
-            raise InputError(f"{name} does not exist; check its path.")
-        return read_series(path, name) if path.is_dir() else _read_file(path, name)
+        yield
     except PermissionError as error:
         raise InputError(f"{name} may not be read; check its permissions.") from error
     except Image.DecompressionBombError as error:
@@ -39,8 +101,6 @@ def read_path(path: Path, name: str) -> sitk.Image:
     except (RuntimeError, EOFError, OSError, zlib.error) as error:
         if "allocate memory" in str(error):
             raise MemoryError(f"{name} does not fit in memory; close other programs, or crop it.") from error
-        if "orthonormal" in str(error):
-            raise InputError(f"{name} has a sheared grid, as from a tilted gantry; resample it.") from error
         raise InputError(f"{name} is damaged, incomplete or not in a known format; export it again.") from error
 
 
@@ -49,10 +109,8 @@ def _read_file(path: Path, name: str) -> sitk.Image:
         # ITK knows more kinds of TIFF than Pillow does.
         with suppress(UnidentifiedImageError), warnings.catch_warnings(action="ignore"), Image.open(path) as picture:
             return _read_picture(path, picture, name)
-    if is_cut_dicom(path):
-        raise EOFError
-    if _is_nifti_2(path):
-        raise InputError(f"{name} is a NIfTI-2 file, which ITK cannot read; save it as NIfTI-1 or NRRD.")
+    if NIBABEL_ENDINGS.search(path.name) or _is_nifti_2(path) or _is_minc_1(path):
+        return read_with_nibabel(path, name)
     return _read_with_itk(path, name)
 
 
@@ -81,7 +139,14 @@ def _read_with_itk(path: Path, name: str, kind: str = "") -> sitk.Image:
         raise InputError(f"{name} is in the {kind.upper()} format, which is not supported; save it as NRRD.")
     reader.SetFileName(str(path))
     reader.SetImageIO(f"{kind}ImageIO")
-    reader.ReadImageInformation()
+    try:
+        reader.ReadImageInformation()
+    except RuntimeError as error:
+        if kind == "Nifti" and "orthonormal" in str(error):
+            return read_with_nibabel(path, name)
+        raise
+    if kind == "Nifti" and has_sheared_sform(reader):
+        return read_with_nibabel(path, name)
     check_size(reader.GetSize(), reader.GetNumberOfComponents(), name)
     if kind == "TIFF" and math.prod(reader.GetSize()[2:]) > 1:
         raise InputError(f"{name} is a stack of pictures without a slice spacing; save it as NRRD, with its spacing.")
@@ -89,7 +154,12 @@ def _read_with_itk(path: Path, name: str, kind: str = "") -> sitk.Image:
         raise EOFError
     if kind == "Nifti" and _has_other_twin(path):
         raise InputError(f"{name} would be read with the voxels of {path.stem}, which differs; rename one of the two.")
-    return reader.Execute()
+    return from_ras(reader.Execute()) if kind == "MINC" else reader.Execute()
+
+
+def _is_minc_1(path: Path) -> bool:
+    with path.open("rb") as file:
+        return path.suffix.lower() == ".mnc" and file.read(3) == b"CDF"
 
 
 def _is_nifti_2(path: Path) -> bool:

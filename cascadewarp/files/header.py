@@ -49,6 +49,19 @@ def read_header(image: sitk.Image) -> Header:
     )
 
 
+def add_note(image: sitk.Image, note: str) -> None:
+    """Leaves a sentence for the user, of which the image is the subject: "has 1 missing slice."."""
+    image.SetMetaData(NOTES_KEY, "\n".join([*read_header(image).notes, note]))
+
+
+def copy_header(source: sitk.Image, target: sitk.Image) -> sitk.Image:
+    """`target` with the tags and notes of `source`, which ITK's filters drop."""
+    for key in (*TAGS.values(), NOTES_KEY):
+        if source.HasMetaDataKey(key):
+            target.SetMetaData(key, source.GetMetaData(key))
+    return target
+
+
 def _date(text: str | None) -> date | None:
     with suppress(ValueError):
         return date.fromisoformat(text or "")

@@ -6,6 +6,8 @@ import SimpleITK as sitk
 from cascadewarp.files.header import read_header
 
 AIR_HU = -1000
+MAX_LABELS = 1000
+LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)  # a mean would merge red and green labels
 _SAMPLES = 200_000
 
 
@@ -42,6 +44,33 @@ def background_value(image: sitk.Image) -> float:
     """What lies beyond the image, in its own units: air in CT, else its darkest value."""
     darkest, offset = float(sample_values(image).min()), hounsfield_offset(image)
     return darkest if offset is None else max(darkest, AIR_HU - offset)
+
+
+def are_labels(voxels: np.ndarray) -> bool:
+    """Whether an array has few values, all whole, in flat regions that are not the steps of a smooth slope."""
+    rows = voxels.reshape(-1, voxels.shape[-1])
+    rows = rows[rows.any(1)]
+    rows = rows[:: max(1, len(rows) // 500)]
+    values = np.unique(rows)
+    if len(values) > MAX_LABELS or (values % 1 != 0).any() or (len(values) >= 8 and _is_graded(rows)):
+        return False
+    filled = rows[:, 1:] != 0
+    return len(values) <= 16 or bool((rows[:, 1:] == rows[:, :-1])[filled].mean() > 0.6)
+
+
+def _is_graded(rows: np.ndarray) -> bool:
+    """Whether values climb and fall through their neighbors in long runs, as a dose in whole numbers does.
+
+    Labels follow each other in any order, or else rise across the image without falling again.
+    """
+    changes = np.diff(rows.astype(np.float32))
+    row, column = changes.nonzero()
+    signs = np.sign(changes[row, column])
+    runs = (signs[2:] + signs[1:-1] + signs[:-2])[row[2:] == row[:-2]]
+    if not runs.size:
+        return False
+    rising, falling = (runs == 3).mean(), (runs == -3).mean()
+    return bool(rising + falling > 0.4 and min(rising, falling) > 0.05)
 
 
 def _share(values: np.ndarray, low: float, high: float) -> float:

@@ -1,5 +1,6 @@
 """From what the user gave to a scalar 2D or 3D image, or to a sentence on why not."""
 
+import math
 import os
 import re
 from functools import reduce
@@ -9,19 +10,33 @@ import numpy as np
 import SimpleITK as sitk
 
 from cascadewarp.errors import InputError
-from cascadewarp.files.formats import PICTURE_SUFFIXES, read_path
+from cascadewarp.files.choice import stored_path
+from cascadewarp.files.formats import (
+    PICTURE_SUFFIXES,
+    channels_of,
+    explaining_faults,
+    has_phases,
+    is_dicom,
+    read_path,
+    squeezed,
+    volumes_of,
+)
+from cascadewarp.files.header import NOTES_KEY, copy_header, read_header
+from cascadewarp.files.intensity import LUMINANCE
 from cascadewarp.files.limits import check_size, spell_size
 
 ImageSource = str | os.PathLike[str] | sitk.Image
 
 MIN_SIDE = {2: 16, 3: 4}
-_LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)  # a mean would merge red and green labels
 _SEGMENT_TAGS = re.compile(r"Segment\d+_\w+|Segmentation_(Master|Source)Representation")
-_SEQUENCE_TAGS = ("axis 0 index type", "axis 3 index type")  # in a .seq.nrrd, of older and of newer Slicers
 
 
-def read_image(source: ImageSource, role: str) -> sitk.Image:
-    """`role` names the input in messages. A single slice becomes 2D, color becomes gray, and alpha is ignored."""
+def read_image(source: ImageSource, role: str = "image") -> sitk.Image:
+    """An image as CascadeWarp registers it: in the patient's LPS millimeters, and in the units of its header.
+
+    A single slice becomes 2D, color becomes gray, and alpha is ignored. A path that ends in ``#2`` chooses the second
+    volume of a study or a 4D file. `role` names the input in messages.
+    """
     stored, name = _read_stored(source, role)
     image = _scalar(stored, 2, name)
     if min(image.GetSize()) < MIN_SIDE[image.GetDimension()]:
@@ -41,7 +56,7 @@ def read_layers(source: ImageSource, image: sitk.Image, role: str) -> tuple[list
     """
     stored, name = _read_stored(source, role)
     tags = {key: stored.GetMetaData(key) for key in stored.GetMetaDataKeys() if _SEGMENT_TAGS.fullmatch(key)}
-    layers = [_scalar(layer, image.GetDimension(), name) for layer in (_channels(stored) if tags else [stored])]
+    layers = [_scalar(layer, image.GetDimension(), name) for layer in (channels_of(stored) if tags else [stored])]
     if layers[0].GetDimension() != image.GetDimension():
         raise InputError(f"{name} is {layers[0].GetDimension()}D but its image is not; pick one that matches.")
     if is_picture_file(source):
@@ -50,14 +65,23 @@ def read_layers(source: ImageSource, image: sitk.Image, role: str) -> tuple[list
 
 
 def read_phases(source: ImageSource, role: str) -> list[sitk.Image]:
-    """The volumes of a 4D image or a Slicer sequence, in order."""
-    stored, name = _read_stored(source, role)
-    if not _has_phases(stored):
+    """The volumes of a 4D image, a Slicer sequence or a DICOM folder, in order."""
+    name = name_of(source, role)
+    with explaining_faults(name):
+        if not isinstance(source, sitk.Image) and is_dicom(stored_path(Path(source)), name):
+            from cascadewarp.files.dicom.series import Contents
+
+            volumes = Contents.of_path(stored_path(Path(source)), name).phases()
+        else:
+            volumes = volumes_of(_read_stored(source, role)[0])
+    if len(volumes) == 1:
         raise InputError(f"{name} holds one image only; name a 4D file, or a file for each phase.")
-    if stored.GetNumberOfComponentsPerPixel() > 1:
-        return _channels(stored)
-    stored = _squeezed(stored, 4)
-    return [stored[:, :, :, phase] for phase in range(stored.GetSize()[3])]
+    return volumes
+
+
+def name_of(source: ImageSource, role: str) -> str:
+    """How a message about an input begins."""
+    return f"The {role}" if isinstance(source, sitk.Image) else f"The {role} {os.fspath(source)}"
 
 
 def is_picture_file(source: ImageSource) -> bool:
@@ -66,49 +90,32 @@ def is_picture_file(source: ImageSource) -> bool:
 
 def _read_stored(source: ImageSource, role: str) -> tuple[sitk.Image, str]:
     """The image with all its dimensions and channels, and its name in messages."""
+    name = name_of(source, role)
     if isinstance(source, sitk.Image):
-        check_size(source.GetSize(), source.GetNumberOfComponentsPerPixel(), f"The {role}")
-        return source, f"The {role}"
-    name = f"The {role} {os.fspath(source)}"
-    return read_path(Path(source), name), name
-
-
-def _has_phases(image: sitk.Image) -> bool:
-    """ITK reads a list of volumes as the channels of one, and three of them would pass for color."""
-    sides = sum(side > 1 for side in image.GetSize())
-    if image.GetNumberOfComponentsPerPixel() == 1:
-        return sides > 3
-    could_be_color = sides < 3 or image.GetPixelID() == sitk.sitkVectorUInt8
-    return not could_be_color or any(map(image.HasMetaDataKey, _SEQUENCE_TAGS))
+        check_size(source.GetSize(), source.GetNumberOfComponentsPerPixel(), name)
+        return source, name
+    image = read_path(Path(source), name)
+    if notes := read_header(image).notes:  # they go into reports, so they name no path
+        image.SetMetaData(NOTES_KEY, "\n".join(note if note[0].isupper() else f"The {role} {note}" for note in notes))
+    return image, name
 
 
 def _scalar(image: sitk.Image, least_dimension: int, name: str) -> sitk.Image:
-    if _has_phases(image):
-        raise InputError(f"{name} holds several volumes; save one of them, or use `cascadewarp phases` for a 4D scan.")
+    if has_phases(image):
+        count = math.prod(image.GetSize()[3:]) * image.GetNumberOfComponentsPerPixel()
+        remedy = "add one number to its path, or use `cascadewarp phases` for a 4D scan"
+        raise InputError(f"{name} holds several volumes, #1 to #{count}; {remedy}.")
     if image.GetNumberOfComponentsPerPixel() > 4 or "complex" in image.GetPixelIDTypeAsString():
         raise InputError(f"{name} is neither a gray nor a color image; pick one with one value per pixel.")
-    return _gray(_squeezed(image, least_dimension))
-
-
-def _squeezed(image: sitk.Image, least_dimension: int) -> sitk.Image:
-    """Without the axes of length 1, the last first."""
-    for axis in reversed(range(image.GetDimension())):
-        if image.GetDimension() > least_dimension and image.GetSize()[axis] == 1:
-            image = image[tuple(0 if other == axis else slice(None) for other in range(image.GetDimension()))]
-    return image
-
-
-def _channels(image: sitk.Image) -> list[sitk.Image]:
-    if "vector" not in image.GetPixelIDTypeAsString():
-        return [image]
-    return [sitk.VectorIndexSelectionCast(image, index) for index in range(image.GetNumberOfComponentsPerPixel())]
+    scalar = _gray(squeezed(image, least_dimension))
+    return scalar if scalar is image else copy_header(image, scalar)
 
 
 def _gray(image: sitk.Image) -> sitk.Image:
     if image.GetNumberOfComponentsPerPixel() < 3:
-        return _channels(image)[0]
+        return channels_of(image)[0]
     color = sitk.GetArrayViewFromImage(image)
-    values = color[..., :3] @ _LUMINANCE
+    values = color[..., :3] @ LUMINANCE
     if color.dtype.kind != "f":
         values = values.round()
     gray = sitk.GetImageFromArray(values.astype(color.dtype), isVector=False)

@@ -7,9 +7,8 @@ import numpy as np
 import SimpleITK as sitk
 
 from cascadewarp.errors import InputError
+from cascadewarp.files.intensity import MAX_LABELS
 from cascadewarp.files.reading import ImageSource, read_layers
-
-MAX_SEGMENTS = 1000
 
 
 @dataclass(frozen=True)
@@ -37,22 +36,9 @@ def read_segments(source: Labels, image: sitk.Image, role: str) -> list[Segment]
         return _named_segments(layers, tags, role)
     voxels = sitk.GetArrayViewFromImage(layers[0])
     values = np.unique(voxels[voxels != 0])
-    if not 0 < len(values) <= MAX_SEGMENTS or (values % 1 != 0).any():
-        raise InputError(f"The {role} are no label map; give one with 1 to {MAX_SEGMENTS} whole numbers beside 0.")
+    if not 0 < len(values) <= MAX_LABELS or (values % 1 != 0).any():
+        raise InputError(f"The {role} are no label map; give one with 1 to {MAX_LABELS} whole numbers beside 0.")
     return [Segment(layers[0], int(value)) for value in values]
-
-
-def looks_like_labels(image: sitk.Image) -> bool:
-    """Whether an image has few values, all whole, in flat regions."""
-    voxels = sitk.GetArrayViewFromImage(image)
-    rows = voxels.reshape(-1, voxels.shape[-1])
-    rows = rows[rows.any(1)]
-    rows = rows[:: max(1, len(rows) // 500)]
-    values = np.unique(rows)
-    if len(values) > MAX_SEGMENTS or (values % 1 != 0).any():
-        return False
-    filled = rows[:, 1:] != 0
-    return len(values) <= 16 or bool((rows[:, 1:] == rows[:, :-1])[filled].mean() > 0.6)
 
 
 def _named_segments(layers: list[sitk.Image], tags: dict[str, str], role: str) -> list[Segment]:

@@ -10,9 +10,8 @@ import torch
 
 from cascadewarp.errors import InputError
 from cascadewarp.files.conversion import cube_to_lps_mm
-from cascadewarp.files.intensity import background_value
+from cascadewarp.files.intensity import are_labels, background_value
 from cascadewarp.files.reading import ImageSource, read_layers
-from cascadewarp.files.segments import looks_like_labels
 from cascadewarp.options import Side
 from cascadewarp.results.inversion import inverse_field, source_points
 from cascadewarp.results.itk_transform import to_transform
@@ -33,6 +32,7 @@ class Deformation:
     moving_grid: sitk.Image
     calibrated: bool = True  # if not, a millimeter of the header is none in the patient
     magnification: float = 1.0  # the area ratio between two films, which is no change in the patient
+    earlier: Side = "moving"  # the image that was taken first
 
     @cached_property
     def transform(self) -> sitk.Transform:
@@ -52,7 +52,8 @@ class Deformation:
         """The same registration with the roles exchanged, as a field that covers the moving image."""
         affine_mm = np.linalg.inv(self.affine_mm)
         field = None if self.field is None else inverse_field(self.affine_mm, self.field, self.moving_grid)
-        return Deformation(affine_mm, field, self.moving_grid, self.fixed_grid, self.calibrated, 1 / self.magnification)
+        grids = self.moving_grid, self.fixed_grid
+        return Deformation(affine_mm, field, *grids, self.calibrated, 1 / self.magnification, _other(self.earlier))
 
     @property
     def distance_unit(self) -> str:
@@ -88,9 +89,9 @@ class Deformation:
 
         `labels` keeps whole values, by nearest neighbor; None judges by the pixels.
         """
-        layers, tags = read_layers(source, self.grid("moving" if to == "fixed" else "fixed"), "image to carry")
+        layers, tags = read_layers(source, self.grid(_other(to)), "image to carry")
         if labels is None:
-            labels = bool(tags) or looks_like_labels(layers[0])
+            labels = bool(tags) or are_labels(sitk.GetArrayViewFromImage(layers[0]))
         moved = self.carry_layers(layers, to, labels)
         carried = moved[0] if len(moved) == 1 else sitk.Compose(moved)
         if tags and carried.GetDimension() == 2:
@@ -123,3 +124,7 @@ class Deformation:
             return None
         returned = back.carry_points(ends[seen], "moving") if back else self.carry_points(ends[seen], "fixed")
         return spread(np.linalg.norm(returned - starts[seen], axis=1) / self.unit_mm("fixed"))
+
+
+def _other(side: Side) -> Side:
+    return "moving" if side == "fixed" else "fixed"
