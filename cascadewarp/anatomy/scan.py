@@ -110,14 +110,12 @@ class ScanPair:
         return fixed, moving
 
     def overlaid(self, mapping: Mapping, spacing_mm: float) -> tuple[Raster, Tensor, Tensor]:
-        """The fixed intensities at `spacing_mm`, the moving ones warped onto them, and the overlap within any masks."""
+        """The fixed intensities at `spacing_mm`, the moving ones warped onto them, and how much each voxel counts."""
         fixed = self.fixed.intensity.no_finer_than(spacing_mm)
         points = mapping.points(fixed.shape)
-        overlap = inside(points)
-        if self.fixed.mask:
-            overlap *= self.fixed.mask.resized(fixed.shape).values
-        if self.moving.mask:
-            overlap *= sample(self.moving.mask.values, points)
+        overlap = inside(points).mul_(resize(self.fixed.weight_or_one, fixed.shape))
+        if self.moving.weight is not None:
+            overlap *= sample(self.moving.weight, points)
         return fixed, sample(self.moving.intensity.no_finer_than(spacing_mm).values, points), overlap
 
     def to_patient(self, mapping: Mapping) -> tuple[np.ndarray, Raster | None]:

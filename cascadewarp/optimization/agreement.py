@@ -5,7 +5,7 @@ from torch import Tensor
 from cascadewarp.anatomy.scan import ScanPair
 from cascadewarp.tensors.correlation import LocalNCC, weighted_mean
 from cascadewarp.tensors.fields import inside, sample, squared_norm
-from cascadewarp.tensors.filters import blur, resize
+from cascadewarp.tensors.filters import blur
 from cascadewarp.tensors.mapping import Mapping
 from cascadewarp.tensors.mind import mind_ssc
 from cascadewarp.tensors.overlap import soft_dice
@@ -50,7 +50,7 @@ def share_contrast(pair: ScanPair, mapping: Mapping) -> bool:
 def _in_tissue(pair: ScanPair, mapping: Mapping, spacing_mm: float) -> tuple[Tensor, Tensor]:
     fixed, warped, overlap = pair.overlaid(mapping, spacing_mm)
     ncc = LocalNCC(fixed.values, _WINDOW_SIGMA_VOXELS, _NOISE)
-    seen = overlap * resize(pair.fixed.weight_or_one, fixed.shape) * (1 - _NOISE**2 / ncc.fixed_variance)
+    seen = overlap * (1 - _NOISE**2 / ncc.fixed_variance)
     deep = blur((fixed.values.minimum(warped) > _TISSUE_ABOVE).float(), _WINDOW_SIGMA_VOXELS) > 0.97
     return ncc(warped), seen * (deep + 1e-3)  # a mask has nothing but its outline
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from cascadewarp.anatomy.scan import ScanPair
 from cascadewarp.tensors.correlation import weighted_mean
 from cascadewarp.tensors.fields import squared_norm
-from cascadewarp.tensors.filters import blur, gradient, resize
+from cascadewarp.tensors.filters import blur, gradient
 from cascadewarp.tensors.mapping import Mapping
 
 DEBUG: list = []
@@ -34,7 +34,7 @@ def gain(pair: ScanPair, simpler: Mapping, freer: Mapping, spacing_mm: float) ->
     fixed, before, overlap = pair.overlaid(simpler, spacing_mm)
     _, after, other_overlap = pair.overlaid(freer, spacing_mm)
     edges = _edge_directions(fixed.values)
-    weight = overlap * other_overlap * squared_norm(edges) * resize(pair.fixed.weight_or_one, fixed.shape)
+    weight = overlap * other_overlap * squared_norm(edges)
     old, new = ((edges * _edge_directions(warped)).sum(1, keepdim=True).square_() for warped in (before, after))
     sums = blur(fixed.with_values(torch.cat([(new - old) * weight, weight], 1)).at_spacing(_PLACE_MM).values, 0.8)
     by_place = sums[:, :1] / (sums[:, 1:] + 0.1)

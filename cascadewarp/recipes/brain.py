@@ -58,11 +58,11 @@ def register(job: Job, situation: Situation) -> Fit:
             fit, doubts=("At least one image does not look like the task brain-mr, which needs T1 contrast.",)
         )
     pair = replace(pair, same_contrast=job.once(find_rigid_pose).pair.same_contrast)
-    pair = focused_on_organs(job.masked(pair), weight_elsewhere=0.05)
+    criterion = Criterion(pair=job.masked(pair), spacing_mm=4, check_below=0.55, failed_below=0.3)
+    pair = focused_on_organs(criterion.pair, weight_elsewhere=0.05)
     starts = with_network(job, pair, TASK, align(job, pair, _ALIGNMENT))
     starts = {name: smoothed_away_from_organs(start, pair) for name, start in starts.items()}
     name, mapping = deform(job, pair, starts, _SCHEDULE.levels(job))
-    criterion = Criterion(pair=pair, spacing_mm=4, check_below=0.55, failed_below=0.3)
     return Fit(pair=pair, mapping=mapping, start=name, criteria=(criterion,), doubts=outline_doubts(job, pair, mapping))
 
 

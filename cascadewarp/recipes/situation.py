@@ -34,7 +34,8 @@ def _region(job: Job, modalities: tuple[str, str]) -> str | None:
     with_lungs = [is_chest(study, job.device) for study in studies]
     if not any(with_lungs) and any(stated_region(study) == "head" or is_head(study, job.device) for study in studies):
         return "head"
-    if not all(with_lungs) and "PET" not in modalities and abdomen.is_shown(job):
+    is_chest_ct = any(with_lungs) and modalities == ("CT", "CT")
+    if not is_chest_ct and "PET" not in modalities and abdomen.is_shown(job):
         return "abdomen"
     return "chest" if any(with_lungs) else None
 

@@ -86,7 +86,7 @@ def _linear(old_size: int, new_size: int, extrapolate: bool, device: torch.devic
     return AxisFilter(weights.div_(weights.sum(1, keepdim=True)), device)
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=256)
 def _cubic(control_count: int, size: int, device: torch.device) -> AxisFilter:
     distance = (_centers(size)[:, None] * (control_count - 3) + 1 - torch.arange(control_count)).abs()
     weights = ((2 - distance).clamp(min=0) ** 3 - 4 * (1 - distance).clamp(min=0) ** 3) / 6

@@ -48,6 +48,9 @@ def vary_appearance(image: Tensor, spacing_mm: float, settings: Augmentation) ->
         cloud = (smooth_noise(1, shape, uniform(25, 80) / spacing_mm, device) + uniform(-1, 1)).clamp(0, 1.5) / 1.5
         mottle = 1 + uniform(0, 0.3) * smooth_noise(1, shape, uniform(6, 15) / spacing_mm, device)
         image = image + uniform(0.2, 0.8) * cloud * mottle * (uniform(0.6, 0.9) - image).clamp(min=0)
+    if settings.foreign_share and chance(settings.foreign_share):
+        patches = (6 * (smooth_noise(1, shape, uniform(25, 60) / spacing_mm, device) - uniform(1.4, 2.4))).clamp(0, 1)
+        image = image.lerp(torch.full_like(image, uniform(-0.5, 1)).clamp(min=0), patches * (blur(image, 2) > 0.1))
     if settings.slice_thickness_mm and chance(0.7):
         slices = round(shape[0] * spacing_mm / uniform(spacing_mm, max(spacing_mm, settings.slice_thickness_mm)))
         image = resize(resize(image, (slices, *shape[1:])), shape)

@@ -1,6 +1,6 @@
 """Training images, prepared once by the same code that registration uses."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -41,6 +41,10 @@ class Case:
         assert frame is not None
         return frame
 
+    def to(self, device: torch.device) -> "Case":
+        image, labels = (part and part.with_values(part.values.to(device)) for part in (self.image, self.labels))
+        return replace(self, image=image, labels=labels)
+
 
 @dataclass(frozen=True)
 class CasePair:
@@ -71,6 +75,8 @@ def load_cases(image_path: Path | None, labels_path: Path | None, task: Task) ->
         scan = with_lungs(scan)
     intensity = scan.intensity.no_finer_than(spacing_mm)
     outlines = None
+    if scan.anatomy and not labels_path:  # the lungs, as they are found in use
+        outlines = _labels_on(scan.anatomy.with_values(scan.anatomy.resized(intensity.shape).values.round()), intensity)
     if labels_path:
         outlines = _labels_on(place_overlay(read_overlay(labels_path, study.image, "label map"), scan), intensity)
     return [Case(intensity, outlines, np.linalg.inv(scan.working_to_lps_mm), scan.is_ct)]

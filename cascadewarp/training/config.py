@@ -24,10 +24,18 @@ class Pose:
 
 
 @dataclass(frozen=True)
+class Motion(Pose):
+    sliding_mm: float = 0  # of a column of tissue along its surroundings
+    contraction: float = 0  # the strain at the center of a ball of tissue
+    ripple_mm: float = 0  # a bend at the scale of 2 cm
+
+
+@dataclass(frozen=True)
 class Augmentation(Pose):
     contrast: float = 1  # strength of the changes in tone curve, shading, sharpness and noise
     opacity_share: float = 0
     cut_share: float = 0  # a cut field of view
+    foreign_share: float = 0  # patches with no counterpart in the other image, such as gas or a cavity
     negative_share: float = 0  # segmenter only
     random_contrast_share: float = 0
     slice_thickness_mm: float = 0
@@ -77,7 +85,7 @@ class TrainingConfig:
     checkpoint_steps: int = 250
     architecture: dict[str, Any] = field(default_factory=dict)
     augmentation: Augmentation = Augmentation()
-    motion: Pose = Pose(rotation_deg=5, scale=0.05, shift_mm=8, elastic_mm=4)  # of the fixed image against the moving
+    motion: Motion = Motion(rotation_deg=5, scale=0.05, shift_mm=8, elastic_mm=4)  # of the fixed image
     loss: Loss = Loss()
 
     def __post_init__(self) -> None:

@@ -1,5 +1,6 @@
 """What the rows of a training table mean: pairs, single images, label maps to paint from, or samples of breathing."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
@@ -50,6 +51,20 @@ def load_datasets(table: Path, validation: Path | None, task: Task, validation_s
     if not data.cases:
         raise InputError(f"{table} leaves no images to train on; add rows, or lower validation_share.")
     return data, _load(held_out, task)
+
+
+def digest_of(table: Path) -> str:
+    """Of the rows and of the files that they name, wherever those are stored."""
+
+    @cache
+    def content(path: Path) -> str:
+        files = sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
+        return "".join(hashlib.sha256(file.read_bytes()).hexdigest() for file in files)
+
+    rows = [
+        sorted((column, content(path)) for column, path in row.items()) for row in read_file_table(table, ["fixed"])
+    ]
+    return hashlib.sha256(repr(rows).encode()).hexdigest()
 
 
 def _images(row: Row) -> set[Path]:

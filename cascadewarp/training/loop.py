@@ -30,13 +30,15 @@ class Objective(Protocol):
         """Figures on the cases that are held out."""
 
 
-def fit(objective: Objective, weights: Weights, config: TrainingConfig, folder: Path, report: StepReport) -> None:
-    """Train ``weights.networks[config.network]``, going on from the checkpoint in `folder` if there is one."""
+def fit(
+    objective: Objective, weights: Weights, config: TrainingConfig, data_digest: str, folder: Path, report: StepReport
+) -> None:
+    """Train ``weights.networks[config.network]``, going on from a checkpoint in `folder` of the same run."""
     network = weights.networks[config.network].train().requires_grad_()
     optimizers = make_optimizers(network, config.learning_rate)
     rank = process_rank()
     recent: dict[str, list[float]] = defaultdict(list)
-    for step in range(_resume(folder / "checkpoint.pt", config, network, optimizers), config.steps):
+    for step in range(_resume(folder / "checkpoint.pt", config, data_digest, network, optimizers), config.steps):
         torch.manual_seed(hash((config.seed, rank, step)))  # so that a resumed run sees the same batches
         losses = objective.losses()
         network.zero_grad()
@@ -54,7 +56,7 @@ def fit(objective: Objective, weights: Weights, config: TrainingConfig, folder: 
             with torch.no_grad():
                 figures |= objective.validate()
             network.train()
-            _save(folder, step + 1, config, weights, optimizers, figures)
+            _save(folder, step + 1, config, data_digest, weights, optimizers, figures)
             recent.clear()
         if rank == 0:
             report(step + 1, figures)
@@ -80,14 +82,25 @@ def _identity_of(config: TrainingConfig) -> dict[str, object]:
     return {key: value for key, value in asdict(config).items() if key not in ("steps", "checkpoint_steps")}
 
 
-def _resume(path: Path, config: TrainingConfig, network: nn.Module, optimizers: list[torch.optim.Optimizer]) -> int:
+def _is_same_run(stored: object, wanted: object) -> bool:
+    """A key that is newer than the checkpoint must be off."""
+    if not (isinstance(stored, dict) and isinstance(wanted, dict)):
+        return stored == wanted
+    return all(_is_same_run(stored.get(key, 0), value) for key, value in wanted.items())
+
+
+def _resume(
+    path: Path, config: TrainingConfig, data_digest: str, network: nn.Module, optimizers: list[torch.optim.Optimizer]
+) -> int:
     if not path.exists():
         return 0
     try:
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)
     except (EOFError, OSError, RuntimeError, UnpicklingError) as error:
         raise InputError(f"{path} is damaged; start a new run, with start_from set to its weights.npz.") from error
-    if checkpoint.get("config") != _identity_of(config):
+    if checkpoint.get("data", data_digest) != data_digest:
+        raise InputError(f"{path.parent} holds a run on other data; pick a new output folder, or restore the table.")
+    if not _is_same_run(checkpoint.get("config"), _identity_of(config)):
         raise InputError(f"{path.parent} holds a run with another config; pick a new output folder.")
     network.load_state_dict(checkpoint["network"])
     for optimizer, state in zip(optimizers, checkpoint["optimizers"]):
@@ -99,6 +112,7 @@ def _save(
     folder: Path,
     step: int,
     config: TrainingConfig,
+    data_digest: str,
     weights: Weights,
     optimizers: list[torch.optim.Optimizer],
     figures: dict[str, float],
@@ -106,6 +120,7 @@ def _save(
     checkpoint = {
         "step": step,
         "config": _identity_of(config),
+        "data": data_digest,
         "network": weights.networks[config.network].state_dict(),
         "optimizers": [optimizer.state_dict() for optimizer in optimizers],
     }

@@ -10,6 +10,7 @@ from cascadewarp.tensors.fields import apply_affine, identity_points
 from cascadewarp.training.augmentation import look_up, random_affine_mm, random_points_mm
 from cascadewarp.training.cases import Case, CasePair
 from cascadewarp.training.config import TrainingConfig
+from cascadewarp.training.motion import local_motion_mm
 from cascadewarp.training.randomness import chance, pick, uniform
 from cascadewarp.training.views import draw_view, random_center_mm
 
@@ -59,8 +60,9 @@ class PairSource:
             landmarks = fixed_points, moving_points
         else:
             half_extent_mm = grid.new_tensor(shape[::-1]).view(1, -1, *[1] * len(shape)) * self.spacing_mm / 2
-            moved = random_points_mm(shape, self.spacing_mm, self.config.motion, self.device) / half_extent_mm
-            fixed_mm = apply_affine(cube_to_mm, moved)
+            moved_mm = random_points_mm(shape, self.spacing_mm, self.config.motion, self.device)
+            moved_mm += local_motion_mm(grid * half_extent_mm, self.spacing_mm, self.config.motion)
+            fixed_mm = apply_affine(cube_to_mm, moved_mm / half_extent_mm)
         if known and self.breaths:
             breath = pair.fixed.frame.with_values(pick(self.breaths) * uniform(0.1, 1.5))
             fixed_mm = fixed_mm + look_up(breath, fixed_mm, "border")

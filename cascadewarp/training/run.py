@@ -13,7 +13,7 @@ from cascadewarp.hardware.processes import process_group
 from cascadewarp.networks.weights import Weights, build_network, load_weights, shipped_weights
 from cascadewarp.recipes.catalog import TASKS
 from cascadewarp.training.config import TrainingConfig
-from cascadewarp.training.dataset import Dataset, load_datasets
+from cascadewarp.training.dataset import Dataset, digest_of, load_datasets
 from cascadewarp.training.loop import Objective, StepReport, fit
 from cascadewarp.training.pairs import PairSource
 from cascadewarp.training.registration import RegistrationObjective
@@ -35,7 +35,8 @@ def train(
     with process_group("nccl" if device.type == "cuda" else "gloo"):
         weights = _starting_weights(config, task, device)
         data, held_out = load_datasets(table, validation, task, config.validation_share)
-        fit(_objective(weights, config, task, data, held_out, device), weights, config, folder, report)
+        objective = _objective(weights, config, task, data, held_out, device)
+        fit(objective, weights, config, digest_of(table), folder, report)
 
 
 def _starting_weights(config: TrainingConfig, task: Task, device: torch.device) -> Weights:
@@ -63,6 +64,10 @@ def _starting_weights(config: TrainingConfig, task: Task, device: torch.device) 
     return Weights(task.name, networks)
 
 
+def _bytes_of(data: Dataset) -> int:
+    return sum(raster.values.nbytes for case in data.cases for raster in (case.image, case.labels) if raster)
+
+
 def _objective(
     weights: Weights, config: TrainingConfig, task: Task, data: Dataset, held_out: Dataset, device: torch.device
 ) -> Objective:
@@ -84,6 +89,8 @@ def _objective(
     def source(part: Dataset) -> PairSource:
         if segmenter:
             part = part.with_cases(with_outlines(part.cases, segmenter, spacing_mm, config))
+        if device.type == "cuda" and _bytes_of(part) < torch.cuda.mem_get_info()[0] / 4:  # or each view uploads a scan
+            part = part.with_cases([case.to(device) for case in part.cases])
         return PairSource(config, spacing_mm, device, part.pairs, part.cases, data.breaths)
 
     validation = source(held_out) if held_out.cases else None
