@@ -9,6 +9,7 @@ from cascadewarp.hardware.runtime import tune_runtime
 if TYPE_CHECKING:
     from cascadewarp.cohorts.batch import register_batch
     from cascadewarp.cohorts.phases import register_phases
+    from cascadewarp.files.reading import read_image
     from cascadewarp.pipeline import register
     from cascadewarp.results.deformation import Deformation
     from cascadewarp.results.result import Result, load
@@ -20,6 +21,7 @@ __all__ = [
     "Result",
     "load",
     "lung_segments",
+    "read_image",
     "register",
     "register_batch",
     "register_phases",
@@ -33,6 +35,7 @@ _DEFERRED = {
     "Result": "results.result",
     "load": "results.result",
     "lung_segments": "results.volumes",
+    "read_image": "files.reading",
     "register": "pipeline",
     "register_batch": "cohorts.batch",
     "register_phases": "cohorts.phases",

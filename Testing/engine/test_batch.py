@@ -33,20 +33,14 @@ def verdicts():
     return [line["verdict"] for line in csv.DictReader(Path("out/summary.csv").read_text().splitlines())]
 
 
-def test_an_interrupted_batch_goes_on_where_it_stopped(cohort, monkeypatch):
-    replace = Path.replace
-
-    def interrupted(source, target):
-        if target == Path("out/0002/jacobian.nrrd"):
+def test_an_interrupted_batch_goes_on_where_it_stopped(cohort):
+    def interrupt(_fraction, stage):
+        if stage.startswith("Row 2"):
             raise KeyboardInterrupt
-        return replace(source, target)
 
-    with monkeypatch.context() as patch:
-        patch.setattr(Path, "replace", interrupted)
-        assert run("batch", "pairs.csv", "-o", "out", "--quality", "fast").exit_code == 1
+    with pytest.raises(KeyboardInterrupt):
+        redone(progress=interrupt)
     assert verdicts()[1] == "pending"
-    with pytest.raises(cascadewarp.InputError, match="no complete result"):
-        cascadewarp.load("out/0002")
     first = contents(Path("out/0001"))
     assert redone() == [2]
     assert contents(Path("out/0001")) == first

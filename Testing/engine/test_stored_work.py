@@ -50,11 +50,16 @@ def test_a_report_keeps_all_that_it_said(name):
     stored = json.loads(Path(name, "report.json").read_text())
     report = Report.from_json(stored)
     derived = {"fixed_grid", "moving_grid", "distance_unit", "metrics", "files"}
-    assert {key: report[key] for key in stored.keys() - derived} == {key: stored[key] for key in stored.keys() - derived}
+    assert {key: report[key] for key in stored.keys() - derived} == {
+        key: stored[key] for key in stored.keys() - derived
+    }
 
 
 def test_a_result_is_a_start_and_can_be_replaced():
-    assert run("register", "film_fixed.nrrd", "film_moving.nrrd", "--start", "film/transform.h5", "-o", "on").exit_code == 0
+    assert (
+        run("register", "film_fixed.nrrd", "film_moving.nrrd", "--start", "film/transform.h5", "-o", "on").exit_code
+        == 0
+    )
     assert run("register", "film_fixed.nrrd", "film_moving.nrrd", "--quality", "fast", "-o", "film").exit_code == 0
     assert "volumes.csv" not in contents(Path("film"))
 

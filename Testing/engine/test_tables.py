@@ -26,6 +26,7 @@ def test_a_pairs_table_reads_the_same_however_it_was_saved(tmp_path, text):
     ("name", "text"),
     [
         ("p.csv", "x,y,z\n1.5,-2,3\n"),
+        ("p.csv", "x\ty\tz\n1,5\t\N{MINUS SIGN}2\t3,000\n"),
         ("p.csv", "Z;Y;X\n3;-2;1,5\n"),
         ("p.csv", "label,r,a,s,defined\nF-1,-1.5,2,3,1\n"),
         ("p.fcsv", "# CoordinateSystem = RAS\n# columns = id,x,y,z\n1,-1.5,2,3,0,0,0,1\n"),
@@ -36,7 +37,7 @@ def test_a_pairs_table_reads_the_same_however_it_was_saved(tmp_path, text):
     ],
 )
 def test_landmarks_come_out_in_lps(tmp_path, name, text):
-    (tmp_path / name).write_text(text)
+    (tmp_path / name).write_text(text, "utf-8")
     assert np.array_equal(read_landmarks(tmp_path / name, 3), [[1.5, -2, 3]])
 
 
@@ -67,3 +68,60 @@ def test_moved_points_are_written_as_they_were_read(tmp_path, text, expected):
     (tmp_path / "p.csv").write_bytes(text.encode())
     points = PointFile(tmp_path / "p.csv", 2)
     assert points.text_with(points.points_mm + 1) == expected
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("name", ["Müller", "€", "à côté – 2°"])  # noqa: RUF001
+def test_a_table_reads_the_same_in_each_encoding_of_excel(tmp_path, encoding, name):
+    (tmp_path / "pairs.csv").write_bytes(f"fixed\tmoving\r\n{name}.png\tb.png\r\n".encode(encoding))
+    assert read_file_table(tmp_path / "pairs.csv") == [
+        {"fixed": tmp_path / f"{name}.png", "moving": tmp_path / "b.png"}
+    ]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        'a,b,\nc,d,"note\ne,f,\n',
+        'a,b,\nc,d,"note',
+        'a,b,\n"c,d,\n"e,f,\ng,h,\n',
+        'a,b,\nc,d,"note\ne,f,\ng,h,a 5"\n',
+    ],
+)
+def test_a_stray_quotation_mark_swallows_no_rows(tmp_path, rows):
+    (tmp_path / "pairs.csv").write_text(f"fixed,moving,note\n{rows}")
+    with pytest.raises(InputError, match="quotation mark in line 3"):
+        read_file_table(tmp_path / "pairs.csv")
+
+
+def test_a_note_may_have_several_lines(tmp_path):
+    (tmp_path / "pairs.csv").write_text('fixed,moving,note\na,b,"left, upper, \nlobe"\nc,d,5" wide\n')
+    assert [row["fixed"].name for row in read_file_table(tmp_path / "pairs.csv")] == ["a", "c"]
+
+
+@pytest.mark.parametrize("total", ["Total,4,6", "Grand Total:,4,6", "SUMME,4,6", "Total,,", ",Total,6", "Mean,2,3"])
+def test_a_row_of_totals_is_no_landmark(tmp_path, total):
+    (tmp_path / "p.csv").write_text(f"name,x,y\ntotal hip,1,2\nSUV max,3,4\n{total}\n")
+    assert read_landmarks(tmp_path / "p.csv", 2).tolist() == [[1, 2], [3, 4]]
+
+
+def test_a_row_of_sums_under_another_name_is_refused(tmp_path):
+    (tmp_path / "p.csv").write_text("name,x,y\na,1.5,2\nb,3,4.25\nc,7,1\nYhteensä,11.5,7.25\n", "utf-8")
+    with pytest.raises(InputError, match=r"Yhteensä.*sums"):
+        read_landmarks(tmp_path / "p.csv", 2)
+
+
+def test_a_points_name_stays_text(tmp_path):
+    (tmp_path / "p.csv").write_text("name;x;y\n=SUM(A1);-1,5;-2\n")
+    points = PointFile(tmp_path / "p.csv", 2)
+    assert points.text_with(points.points_mm).splitlines()[1] == "'=SUM(A1);-1,5;-2,0"
+
+
+def test_a_thousands_mark_is_read_where_it_can_be_nothing_else(tmp_path):
+    for text in ('x,y\n"1,204.5",2\n', "x;y\n1.204,5;2\n", "x;y\n1 204,5;2\n"):
+        (tmp_path / "p.csv").write_text(text)
+        assert read_landmarks(tmp_path / "p.csv", 2).tolist() == [[1204.5, 2]]
+    for text in ("x\ty\n1,204\t2\n", "x;y\n1.204;2,5\n"):
+        (tmp_path / "p.csv").write_text(text)
+        with pytest.raises(InputError, match="204' in the row"):
+            read_landmarks(tmp_path / "p.csv", 2)

@@ -6,7 +6,6 @@ import io
 import signal
 import sys
 from collections import Counter
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -14,9 +13,10 @@ from typer import Argument, Option, Typer
 
 import cascadewarp
 from cascadewarp.cli import saved
+from cascadewarp.cli.choices import Output, with_options
 from cascadewarp.cli.console import FAILED, REFUSED, is_first_process, one_sentence_errors, progress_bar, warn
 from cascadewarp.files.folders import check_result_folder
-from cascadewarp.options import DeviceName, Options, Polarity, Quality, TaskName
+from cascadewarp.options import Options
 
 app = Typer(
     help="Register chest radiographs, and CT and MR volumes.",
@@ -26,14 +26,6 @@ app = Typer(
     pretty_exceptions_enable=False,
 )
 
-Output = Annotated[Path, Option("--output", "-o", help="Folder for the results.")]
-TaskOption = Annotated[TaskName, Option(help="auto picks one from the images.")]
-QualityOption = Annotated[Quality, Option(help="fast: networks only; standard and best refine each pair.")]
-DeviceOption = Annotated[DeviceName, Option(help="auto takes the first of cuda, mps and cpu that works.")]
-AffineOnly = Annotated[bool, Option("--affine-only", help="Leave out the deformation.")]
-Smoothness = Annotated[float, Option(help="From 0 (flexible) to 1 (stiff).")]
-PolarityOption = Annotated[Polarity, Option(help="Which radiographs are negatives; auto judges by the pixels.")]
-WeightsOption = Annotated[Path | None, Option(help="A weights.npz made by `cascadewarp train`.")]
 Mask = Annotated[Path | None, Option(help="Only where this image is not 0 does its image steer.")]
 Labels = Annotated[Path | None, Option(help="A label map or .seg.nrrd file that scores the result and never steers.")]
 Landmarks = Annotated[Path | None, Option(help="A .csv, .fcsv or .mrk.json file that scores the result.")]
@@ -41,84 +33,56 @@ BothWays = Annotated[bool, Option("--both-ways", help="Also register the other w
 
 
 @app.command()
+@with_options()
 @one_sentence_errors()
 def register(
     fixed: Annotated[Path, Argument(help="The reference image: a file or a DICOM folder.")],
     moving: Annotated[Path, Argument(help="The image to warp onto it.")],
     output: Output,
-    task: TaskOption = "auto",
-    quality: QualityOption = "standard",
-    device: DeviceOption = "auto",
-    affine_only: AffineOnly = False,
-    smoothness: Smoothness = 0.5,
-    polarity: PolarityOption = "auto",
     fixed_mask: Mask = None,
     moving_mask: Mask = None,
-    weights: WeightsOption = None,
     fixed_labels: Labels = None,
     moving_labels: Labels = None,
     fixed_landmarks: Landmarks = None,
     moving_landmarks: Landmarks = None,
     both_ways: BothWays = False,
+    **choices: Any,
 ) -> None:
     """Register one pair of images."""
-    options = Options(
-        task=task,
-        quality=quality,
-        device=device,
-        affine_only=affine_only,
-        smoothness=smoothness,
-        polarity=polarity,
-        weights=weights,
-    )
+    options = Options(**choices)
     named = {"fixed": fixed, "moving": moving, "fixed_mask": fixed_mask, "moving_mask": moving_mask}
     named |= {"fixed_labels": fixed_labels, "moving_labels": moving_labels}
     named |= {"fixed_landmarks": fixed_landmarks, "moving_landmarks": moving_landmarks}
     files = {name: path for name, path in named.items() if path}
-    check_result_folder(output, files.values())
+    check_result_folder(output, [*files.values(), *filter(None, [options.start_file, options.weights])])
     with progress_bar() as progress:
         from cascadewarp.cohorts.pair import Pair, register_pair
 
-        result = register_pair(Pair(files), options, both_ways, progress)
+        result = register_pair(Pair(files), choices, both_ways, progress)
         progress(1, "Writing")
         result.save(output)
     _conclude(result, output)
 
 
 @app.command()
+@with_options()
 @one_sentence_errors()
 def batch(
     pairs: Annotated[Path, Argument(help="A table with the columns fixed and moving.")],
     output: Output,
-    task: TaskOption = "auto",
-    quality: QualityOption = "standard",
-    device: DeviceOption = "auto",
-    affine_only: AffineOnly = False,
-    smoothness: Smoothness = 0.5,
-    polarity: PolarityOption = "auto",
-    weights: WeightsOption = None,
     both_ways: BothWays = False,
+    **choices: Any,
 ) -> None:
     """Register every pair in a table. Run it again to resume."""
-    options = asdict(
-        Options(
-            task=task,
-            quality=quality,
-            device=device,
-            affine_only=affine_only,
-            smoothness=smoothness,
-            polarity=polarity,
-            weights=weights,
-        )
-    )
     with progress_bar() as progress:
         lines = cascadewarp.register_batch(
-            pairs, output, both_ways=both_ways, progress=progress, on_row=_announce_row, **options
+            pairs, output, both_ways=both_ways, progress=progress, on_row=_announce_row, **choices
         )
     _conclude_batch(lines, output)
 
 
 @app.command()
+@with_options(dimension=3)
 @one_sentence_errors()
 def phases(
     scan: Annotated[list[Path], Argument(help="A 4D file or a .seq.nrrd, or a file for each phase, in order.")],
@@ -126,14 +90,9 @@ def phases(
     reference: Annotated[
         str, Option(metavar="NUMBER|FILE", help="The fixed image: a phase, counted from 1, or another volume.")
     ] = "1",
-    task: TaskOption = "auto",
-    quality: QualityOption = "standard",
-    device: DeviceOption = "auto",
-    smoothness: Smoothness = 0.5,
-    weights: WeightsOption = None,
+    **choices: Any,
 ) -> None:
     """Register every phase of a 4D scan to one of them. Run it again to resume."""
-    options = asdict(Options(task=task, quality=quality, device=device, smoothness=smoothness, weights=weights))
     with progress_bar() as progress:
         lines = cascadewarp.register_phases(
             scan[0] if len(scan) == 1 else scan,
@@ -141,7 +100,7 @@ def phases(
             reference=int(reference) if reference.isdecimal() else reference,
             progress=progress,
             on_row=_announce_row,
-            **options,
+            **choices,
         )
     _conclude_batch(lines, output)
 
@@ -151,13 +110,14 @@ for command in saved.COMMANDS:
 
 
 @app.command()
+@with_options("device")
 @one_sentence_errors()
 def train(
     pairs: Annotated[Path, Argument(help="A table of training pairs or single images.")],
     config: Annotated[Path, Option(help="A TOML file that names the task, the network and the schedule.")],
     output: Annotated[Path, Option("--output", "-o", help="Folder of the run. Name it again to resume.")],
     validation: Annotated[Path | None, Option(help="A table to validate on, in place of the last rows.")] = None,
-    device: DeviceOption = "auto",
+    **choices: Any,
 ) -> None:
     """Train a network on your own images."""
     with progress_bar() as progress:
@@ -173,26 +133,27 @@ def train(
                 print(text, flush=True)
 
         progress(0, "Reading the images")
-        run.train(pairs, settings, output, validation, device, report)
+        run.train(pairs, settings, output, validation, choices["device"], report)
     if is_first_process():
         print(f"Weights: {output / 'weights.npz'}")
 
 
 @app.command()
+@with_options("device")
 @one_sentence_errors()
 def demo(
     output: Output = Path("demo"),
     example: Annotated[
         Literal["radiograph", "ct"], Option(help="A real film, or a generated chest CT.")
     ] = "radiograph",
-    device: DeviceOption = "auto",
+    **choices: Any,
 ) -> None:
     """Register an example against a simulated follow-up that has a new nodule."""
     with progress_bar() as progress:
         from cascadewarp import examples, pipeline
 
         pair = examples.radiograph_pair() if example == "radiograph" else examples.phantom_pair(3)
-        result = pipeline.register(*pair, device=device, progress=progress)
+        result = pipeline.register(*pair, progress=progress, **choices)
         result.save(output)
     print(f"The subtraction shows the new nodule as a bright spot. Picture: {(output / 'overview.png').resolve()}")
     _conclude(result, output)
@@ -200,7 +161,8 @@ def demo(
 
 def _announce_row(line: dict[str, Any]) -> None:
     kept = " (kept from an earlier run)" if line.get("resumed") else ""
-    warn(f"Row {line['row']}, {line['verdict']}{kept}. {line['message']}".strip())
+    situation = f"{line['situation']}. " if line.get("situation") else ""
+    warn(f"Row {line['row']}, {line['verdict']}{kept}. {situation}{line['message']}".strip())
 
 
 def _conclude_batch(lines: list[dict[str, Any]], output: Path) -> None:
@@ -217,7 +179,8 @@ def _conclude(result: "cascadewarp.Result", output: Path) -> None:
     report = result.report
     for sentence in report["warnings"]:
         warn(sentence)
-    print("{verdict}: {task} in {seconds:.2f} s on {device}.".format_map(report), f"Report: {output / 'report.html'}")
+    print("{verdict}: {task} in {seconds:.2f} s on {device}. {situation}.".format_map(report), end=" ")
+    print(f"Report: {output / 'report.html'}")
     sys.exit(FAILED if report["verdict"] == "failed" else 0)
 
 

@@ -2,10 +2,12 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
-from cascadewarp.errors import InputError
+from cascadewarp.errors import InputError, InputWarning
 
 REFUSED = 2
 FAILED = 1
@@ -35,12 +37,28 @@ def warn(sentence: str) -> None:
 
 
 @contextmanager
+def _plain_warnings() -> Iterator[None]:
+    show_any = warnings.showwarning
+
+    def show(message: Warning | str, *details: Any, **more: Any) -> None:
+        if not isinstance(message, InputWarning):
+            show_any(message, *details, **more)
+        elif is_first_process():
+            warn(f"Warning: {message}")
+
+    with warnings.catch_warnings(action="always", category=InputWarning):
+        warnings.showwarning = show
+        yield
+
+
+@contextmanager
 def one_sentence_errors() -> Iterator[None]:
     try:
         import SimpleITK as sitk
 
         sitk.ProcessObject.SetGlobalWarningDisplay(False)
-        yield
+        with _plain_warnings():
+            yield
     except InputError as error:
         warn(f"Error: {error}")
         sys.exit(REFUSED)

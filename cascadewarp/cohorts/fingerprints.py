@@ -1,16 +1,20 @@
-"""Checksums that tell whether a saved result still answers to its inputs.
+"""Checksums that tell whose a saved result is, and whether it still answers to its inputs.
 
 They cover content, because a copy or a restored backup can bring other content under the same size and date.
 """
 
 import hashlib
-from collections.abc import Iterable
-from dataclasses import replace
+import os
+import pickle
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
+from functools import cache
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import SimpleITK as sitk
 
-from cascadewarp.cohorts.pair import Pair
+from cascadewarp.cohorts.pair import Input, Pair, Phase
 from cascadewarp.errors import InputError
 from cascadewarp.files.formats import read_path
 from cascadewarp.options import Options
@@ -19,33 +23,72 @@ _ENGINE = Path(__file__).parents[1]
 _SPLIT_FORMATS = (".mhd", ".nhdr", ".hdr", ".hdr.gz", ".img", ".img.gz")  # header and pixels lie apart
 
 
-def recipe_fingerprint(options: Options, both_ways: bool) -> str:
-    """All that decides a result apart from a pair's files: the options, the weights and the engine itself."""
-    if options.weights and not options.weights.is_file():
-        raise InputError(f"The weights file {options.weights} does not exist; check its path.")
-    files = sorted([*_ENGINE.rglob("*.py"), *_ENGINE.rglob("*.npz")])
-    if options.weights:
-        files.append(options.weights)
-    return _digest([repr((replace(options, weights=None), both_ways)), *map(_content, files)])
+class Fingerprint(NamedTuple):
+    batch: str  # where the table or the 4D file lies; empty if the rows came from no file
+    pair: str  # where the two images lie
+    content: str  # all that decides the result: files, options, weights and engine
+
+    def __str__(self) -> str:
+        return "-".join(self)
+
+    @classmethod
+    def parse(cls, text: str) -> "Fingerprint":
+        """Version 0.1 stored the content alone."""
+        return cls(*["", "", *text.split("-")][-3:])
 
 
-def pair_fingerprint(pair: Pair, recipe: str) -> str:
-    parts = [f"{column} {pair.title(column)} {_content(pair.source(column))}" for column in sorted(pair.files)]
-    return _digest([recipe, *parts])
+class Fingerprints:
+    """The fingerprints of one run into `folder`. Each file is read once."""
+
+    def __init__(self, folder: Path, source: Path | None, choices: Mapping[str, Any], both_ways: bool) -> None:
+        self._folder, self._content = folder, cache(_content)
+        self.batch = self._place(source) if source else ""
+        engine = map(_content, sorted([*_ENGINE.rglob("*.py"), *_ENGINE.rglob("*.npz")]))
+        options = Options(**choices)
+        values = asdict(options) | {"start": options.start_file or options.start, "both_ways": both_ways}
+        if isinstance(choices.get("start"), sitk.Transform):
+            values["start"] = hashlib.sha256(pickle.dumps(choices["start"])).hexdigest()
+        self.option_files = [value for value in values.values() if isinstance(value, Path)]
+        self._recipe = _digest([*engine, *(_choice(name, value) for name, value in values.items())])
+
+    def of(self, pair: Pair) -> Fingerprint:
+        places = map(self._place, pair.images)
+        parts = (f"{name} {pair.title(name)} {self._content(pair.inputs[name])}" for name in sorted(pair.inputs))
+        return Fingerprint(self.batch, _digest(places)[:16], _digest([self._recipe, *parts]))
+
+    def _place(self, given: Input) -> str:
+        """As seen from the output folder, so that moving the whole project changes nothing."""
+        path, number = (given.path, given.number) if isinstance(given, Phase) else (given, 0)
+        same_drive = path.absolute().drive == self._folder.absolute().drive
+        return _digest([os.path.relpath(path, self._folder) if same_drive else str(path), str(number)])[:16]
 
 
-def _content(source: Path | sitk.Image) -> str:
-    if isinstance(source, sitk.Image):
-        return _digest([sitk.Hash(source), repr((source.GetOrigin(), source.GetSpacing(), source.GetDirection()))])
-    if source.is_dir():
-        return _digest(_content(file) for file in sorted(source.iterdir()) if file.is_file())
-    if not source.exists():
-        return "absent"
-    if source.name.lower().endswith(_SPLIT_FORMATS):
-        return _content(read_path(source, f"The image {source}"))
-    with source.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def _choice(name: str, value: object) -> str:
+    if not isinstance(value, Path):
+        return repr(value)
+    if not value.is_file():
+        raise InputError(f"The {name} file {value} does not exist; check its path.")
+    return _content(value)
+
+
+def _content(given: Input) -> str:
+    if isinstance(given, Phase):
+        return _image_content(given.image)
+    try:
+        if given.is_dir():
+            return _digest(_content(file) for file in sorted(given.rglob("*")) if file.is_file())
+        if given.name.lower().endswith(_SPLIT_FORMATS):
+            return _image_content(read_path(given, f"The image {given}"))
+        with given.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except (OSError, ValueError):  # the row meets this again when it runs, and reports it
+        return "unreadable"
+
+
+def _image_content(image: sitk.Image) -> str:
+    pixels = hashlib.sha256(sitk.GetArrayViewFromImage(image).data).hexdigest()
+    return _digest([pixels, repr((image.GetSize(), image.GetOrigin(), image.GetSpacing(), image.GetDirection()))])
 
 
 def _digest(parts: Iterable[str]) -> str:
-    return hashlib.sha256("\n".join(parts).encode(errors="replace")).hexdigest()
+    return hashlib.sha256("\n".join(parts).encode(errors="backslashreplace")).hexdigest()

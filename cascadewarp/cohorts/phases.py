@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from cascadewarp.cohorts.batch import Batch, FilePath, OnRow
-from cascadewarp.cohorts.pair import Pair, Phase
+from cascadewarp.cohorts.pair import Input, Pair, Phase
+from cascadewarp.cohorts.phase_order import pair_phases, warn_if_out_of_order
 from cascadewarp.cohorts.summary import Line
-from cascadewarp.errors import InputError
 from cascadewarp.files.reading import read_phases
 from cascadewarp.progress import Progress
 
@@ -27,17 +27,15 @@ def register_phases(
     `phases` is a 4D file or a Slicer sequence, or a file for each phase. `reference` is the fixed image: another file,
     or the number of a phase, counted from 1, which then has no row. The rest is as in `register_batch`.
     """
-    sources: dict[int, Path | Phase]
+    scan, sources = None, list[Input]()
     if isinstance(phases, str | os.PathLike):
-        volumes = read_phases(phases, "4D scan")
-        sources = {number: Phase(Path(phases), number, image) for number, image in enumerate(volumes, 1)}
+        scan = Path(phases)
+        sources += [Phase(scan, number, image) for number, image in enumerate(read_phases(scan, "4D scan"), 1)]
     else:
-        sources = {number: Path(path) for number, path in enumerate(phases, 1)}
-    if isinstance(reference, str | os.PathLike):
-        fixed: Path | Phase = Path(reference)
-    elif reference in sources:
-        fixed = sources.pop(reference)
-    else:
-        raise InputError(f"There is no phase {reference}; give the reference a number from 1 to {len(sources)}.")
-    rows = {number: Pair({"fixed": fixed, "moving": moving}) for number, moving in sources.items()}
-    return Batch(rows, Path(folder), options, both_ways=False).run(progress, on_row)
+        warn_if_out_of_order(files := [Path(path) for path in phases])
+        sources += files
+    fixed, moving = pair_phases(
+        sources, Path(reference) if isinstance(reference, str | os.PathLike) else int(reference)
+    )
+    rows = {number: Pair({"fixed": fixed, "moving": phase}) for number, phase in moving.items()}
+    return Batch(rows, Path(folder), options, both_ways=False, source=scan).run(progress, on_row)

@@ -3,7 +3,9 @@
 import csv
 import json
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ from cascadewarp.errors import InputError
 from cascadewarp.files.tables import PAIR_COLUMNS, csv_text, read_sheet, read_text
 
 _POINT_COLUMNS = {"xyz": "LPS", "lps": "LPS", "ras": "RAS"}  # Slicer exports control points under the last two
+_AVERAGES = {"mean", "average", "mittelwert", "moyenne"}
 
 
 def read_landmark_pair(row: dict[str, Path], dimension: int) -> tuple[np.ndarray, np.ndarray] | None:
@@ -43,8 +46,7 @@ class PointFile:
         try:
             frame = parsers.get(path.suffix.lower(), self._parse_table)(path, dimension)
             self._signs = np.array({"LPS": [1, 1, 1], "RAS": [-1, -1, 1]}[frame][:dimension])
-            points = np.array([[self._number(entry[place]) for place in self._places] for entry in self._entries])
-            self.points_mm = points.reshape(-1, dimension) * self._signs
+            self.points_mm = self._coordinates().reshape(-1, dimension) * self._signs
         except InputError:
             raise
         except (AttributeError, KeyError, IndexError, TypeError, ValueError, csv.Error) as error:
@@ -58,8 +60,18 @@ class PointFile:
                 entry[place] = str(value).replace(".", ",") if self._decimal_comma else value
         return self._text()
 
-    def _number(self, cell: Any) -> float:
-        return float(cell.replace(",", ".") if self._decimal_comma else cell)
+    def _coordinates(self) -> np.ndarray:
+        return np.array([[self._number(entry, place) for place in self._places] for entry in self._entries])
+
+    def _number(self, entry: list[Any], place: int) -> float:
+        decimal, thousands = ",." if self._decimal_comma else ".,"
+        text = unicodedata.normalize("NFKC", str(entry[place])).replace("\N{MINUS SIGN}", "-").strip()
+        if re.fullmatch(rf"[+-]?\d{{1,3}}([{thousands} ']\d{{3}})+[{decimal}]\d+", text):
+            text = re.sub(f"[{thousands} ']", "", text)
+        with suppress(ValueError):
+            if thousands not in text:
+                return float(text.replace(decimal, "."))
+        raise ValueError(f"'{entry[place]}' in the row '{' '.join(map(str, entry))}'")
 
     def _parse_markups(self, path: Path, dimension: int) -> str:
         document = json.loads(read_text(path))
@@ -88,10 +100,21 @@ class PointFile:
         frames = {tuple(axes[:dimension]): frame for axes, frame in _POINT_COLUMNS.items()}
         sheet = read_sheet(path, list(frames))
         self._entries, self._places = sheet.rows, [sheet.columns.index(axis) for axis in sheet.required]
+        if len(sheet.rows) > 1 and {cell.lower().rstrip(":") for cell in sheet.rows[-1]} & _AVERAGES:
+            sheet.rows.pop()
         for row in sheet.rows:
             if not all(row[place] for place in self._places):
                 raise InputError(f"{path} lacks a coordinate in the row '{sheet.delimiter.join(row)}'; mend it.")
-        if sheet.delimiter == ";":
-            self._decimal_comma = any("," in row[place] for row in sheet.rows for place in self._places)
+        # Where the cells are not parted by semicolons, 1,204 alone could be a thousand.
+        comma = r",\d+([eE].*)?$" if sheet.delimiter == ";" else r"^[^,]*,(?!\d{3}$)\d+$"
+        self._decimal_comma = any(re.search(comma, row[place]) for row in sheet.rows for place in self._places)
+        if _ends_in_sums(self._coordinates()):
+            last = sheet.delimiter.join(sheet.rows[-1])
+            raise InputError(f"{path} ends in the row '{last}', which holds the sums of the others; remove it.")
         self._text = lambda: csv_text([sheet.header, *sheet.rows], sheet.delimiter)
         return frames[tuple(sheet.required)]
+
+
+def _ends_in_sums(points: np.ndarray) -> bool:
+    """Whole numbers, such as the corners of a phantom, can add up by chance; measured coordinates do not."""
+    return len(points) > 3 and bool((points[-1] % 1).any()) and np.allclose(points[:-1].sum(0), points[-1], 0, 0.011)

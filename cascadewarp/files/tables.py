@@ -15,6 +15,12 @@ PAIR_COLUMNS = ("fixed", "moving")
 SCORING_COLUMNS = ("fixed_labels", "moving_labels", "fixed_landmarks", "moving_landmarks")
 FILE_COLUMNS = (*PAIR_COLUMNS, "fixed_mask", "moving_mask", *SCORING_COLUMNS)
 
+_NUMBER = re.compile(r"[+-]?[\d.,]+(e[+-]?\d+)?", re.IGNORECASE)
+# What spreadsheets and their users call a row of sums
+_TOTAL = re.compile(
+    r"((grand |sub-?)?totals?|sum|totale|totaal|somme|suma|summe|gesamt\w*|ergebnis|合计|合計)\s*:?", re.IGNORECASE
+)
+
 
 def read_file_table(table: Path, required: Sequence[str] = PAIR_COLUMNS) -> list[dict[str, Path]]:
     """Each row's non-empty cells, by lower-case column name, as paths relative to the table."""
@@ -34,29 +40,35 @@ def check_columns(columns: Iterable[str]) -> None:
 
 
 def table_text(rows: Sequence[Mapping[str, object]], columns: Sequence[str] = ()) -> str:
-    """CSV with a header. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """CSV with a header, which has the `columns`, or else every key of the `rows`."""
     columns = columns or list(dict.fromkeys(name for row in rows for name in row))
-    cells = [columns, *([row.get(name) for name in columns] for row in rows)]
-    return csv_text([f"'{cell}" if _is_formula(cell) else cell for cell in row] for row in cells)
-
-
-def _is_formula(cell: object) -> bool:
-    return isinstance(cell, str | Path) and re.match(r"(?![+-]?[\d.]+$)[=+\-@\t\r]", str(cell)) is not None
+    return csv_text([columns, *([row.get(name) for name in columns] for row in rows)])
 
 
 def csv_text(rows: Iterable[Iterable[object]], delimiter: str = ",") -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     text = io.StringIO()
-    csv.writer(text, delimiter=delimiter).writerows(rows)
-    return text.getvalue()
+    cells = ([f"'{cell}" if _is_formula(cell) else cell for cell in row] for row in rows)
+    csv.writer(text, delimiter=delimiter).writerows(cells)
+    return text.getvalue().encode(errors="backslashreplace").decode()  # a path need not be UTF-8
+
+
+def _is_formula(cell: object) -> bool:
+    text = str(cell) if isinstance(cell, str | Path) else ""
+    return text.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text.strip())
 
 
 def read_text(path: Path) -> str:
+    """The content of a file in one of the encodings that Excel saves."""
+    from charset_normalizer import from_path
+
     try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text; save it as 'CSV UTF-8'.") from error
+        readings = from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=float("inf"))
     except OSError as error:
         raise InputError(f"{path} cannot be read ({error.strerror}); check its path.") from error
+    if not readings:
+        raise InputError(f"{path} is not text; save it as 'CSV UTF-8'.")
+    return str(max(readings, key=lambda reading: reading.multi_byte_usage))  # `best` can garble short UTF-8
 
 
 @dataclass(frozen=True)
@@ -64,37 +76,73 @@ class Sheet:
     header: list[str]  # as it was written
     columns: list[str]  # in lower case, with underscores
     required: Sequence[str]
-    rows: list[list[str]]  # each as long as the header
+    rows: list[list[str]]  # each as long as the header; without empty rows, repeated headers and totals
     delimiter: str
+
+
+@dataclass(frozen=True)
+class _Record:
+    cells: list[str]
+    line: int  # on which it begins, from 1
+    lines: list[str]  # more than one only within quotation marks
 
 
 def read_sheet(table: Path, choices: Sequence[Sequence[str]]) -> Sheet:
     """The rows under the first line that, under some delimiter, names all the columns of one of the `choices`."""
-    lines = read_text(table).splitlines(keepends=True)
+    lines = [*io.StringIO(read_text(table), newline=None), "\n", "\n"]  # an open quotation then always spans lines
     for required, delimiter in product(choices, ",;\t"):
-        rows = _split(table, lines, delimiter)
-        for header in rows:
-            columns = ["_".join(cell.lower().replace("-", " ").split()) for cell in header]
+        records = _records(table, lines, delimiter)
+        for header in records:
+            columns = ["_".join(cell.lower().replace("-", " ").split()) for cell in header.cells]
             if set(required) <= set(columns):
                 if repeated := [name for name in columns if name and columns.count(name) > 1]:
                     raise InputError(f"{table} has two columns called {repeated[0]}; remove one.")
-                return Sheet(header, columns, required, _body(table, header, rows, delimiter), delimiter)
-    raise InputError(f"{table} has no header with the columns {', '.join(choices[0])}; add one.")
+                _check_quotation(table, header, delimiter)
+                return Sheet(header.cells, columns, required, _body(table, header.cells, records, delimiter), delimiter)
+    raise InputError(f"{table} is not a CSV table with the columns {', '.join(choices[0])}: it has no header for them.")
 
 
-def _split(table: Path, lines: list[str], delimiter: str) -> Iterator[list[str]]:
+def _records(table: Path, lines: list[str], delimiter: str) -> Iterator[_Record]:
+    reader, done = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 0
     try:
-        for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True):
-            yield [cell.strip() for cell in row]
+        for row in reader:
+            yield _Record([cell.strip() for cell in row], done + 1, lines[done : reader.line_num])
+            done = reader.line_num
     except csv.Error as error:
-        raise InputError(f"{table} cannot be read ({error}); look for a quotation mark that is not closed.") from error
+        raise _unclosed_quotation(table, done + 1) from error
 
 
-def _body(table: Path, header: list[str], rows: Iterable[list[str]], delimiter: str) -> list[list[str]]:
-    body = [row for row in rows if any(row) and row != header]
+def _body(table: Path, header: list[str], records: Iterable[_Record], delimiter: str) -> list[list[str]]:
+    body = []
+    for record in records:
+        _check_quotation(table, record, delimiter)
+        row = record.cells
+        if any(row[len(header) :]):
+            raise InputError(f"{table} has more cells than columns in line {record.line}, '{delimiter.join(row)}'.")
+        if any(row) and row != header and not _is_total(row):
+            body.append((row + [""] * len(header))[: len(header)])
     if not body:
         raise InputError(f"{table} has no rows under its header; add some.")
-    for row in body:
-        if any(row[len(header) :]):
-            raise InputError(f"{table} has more cells than columns in the row '{delimiter.join(row)}'; mend it.")
-    return [(row + [""] * len(header))[: len(header)] for row in body]
+    return body
+
+
+def _check_quotation(table: Path, record: _Record, delimiter: str) -> None:
+    """A cell may hold line breaks, but not the rows that follow a stray quotation mark."""
+    if len(record.lines) == 1:
+        return
+    try:
+        next(csv.reader(record.lines, delimiter=delimiter, skipinitialspace=True, strict=True))
+    except csv.Error as error:
+        raise _unclosed_quotation(table, record.line) from error
+    # A second stray mark closes the first, and between them are lines that are each as wide as the record.
+    if all(line.count(delimiter) == len(record.cells) - 1 for line in record.lines if line.strip()):
+        raise _unclosed_quotation(table, record.line)
+
+
+def _unclosed_quotation(table: Path, line: int) -> InputError:
+    return InputError(f"{table} has a quotation mark in line {line} that is not closed; remove or close it.")
+
+
+def _is_total(row: list[str]) -> bool:
+    words = [cell for cell in row if cell and not _NUMBER.fullmatch(cell)]
+    return len(words) == 1 and _TOTAL.fullmatch(words[0]) is not None

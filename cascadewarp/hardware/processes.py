@@ -38,6 +38,8 @@ def process_count() -> int:
 
 def gathered(value: Any) -> list[Any]:
     """Every process's `value`, by way of JSON: ``all_gather_object`` fails on torch 2.2 beside NumPy 2."""
+    if process_count() == 1:
+        return [value]
     text = json.dumps(value).encode()
     longest = torch.tensor(len(text))
     distributed.all_reduce(longest, distributed.ReduceOp.MAX)
