@@ -39,7 +39,7 @@ def test_every_tensor_follows_the_device(images, task, request, monkeypatch):
     fixed, moving = request.getfixturevalue(images)
     options = {"task": task, "moving_mask": sitk.Cast(moving * 0 + 1, sitk.sitkUInt8)}
     expected, points = cascadewarp.register(fixed, moving, **options), inner_points(fixed)
-    monkeypatch.setattr(pipeline, "choose_device", lambda name, dimension: DEVICE)
+    monkeypatch.setattr(pipeline, "choose_device", lambda *_: DEVICE)
     with SecondDevice():
         result = cascadewarp.register(fixed, moving, **options)
         assert result.record["device"] == DEVICE.type
@@ -69,6 +69,7 @@ def test_films_give_one_result_with_and_without_bfloat16(films, monkeypatch):
         (torch.cuda.OutOfMemoryError(), "ran out of memory"),
         (RuntimeError("MPS backend out of memory"), "ran out of memory"),
         (NotImplementedError("The operator is not currently implemented for the MPS device."), "lacks an operation"),
+        (RuntimeError("cuDNN error: CUDNN_STATUS_EXECUTION_FAILED"), "CUDNN_STATUS_EXECUTION_FAILED"),
     ],
 )
 def test_when_the_gpu_gives_up_the_cpu_takes_over_and_says_so(films, monkeypatch, error, reason):

@@ -159,6 +159,18 @@ def demo(
     _conclude(result, output)
 
 
+@app.command()
+@one_sentence_errors()
+def doctor() -> None:
+    """Say which device will be used and why, and check it on the examples."""
+    with progress_bar() as progress:
+        from cascadewarp.doctor import diagnose
+
+        diagnosis = diagnose(progress)
+    print(*diagnosis.lines, sep="\n")
+    sys.exit(0 if diagnosis.ok else FAILED)
+
+
 def _announce_row(line: dict[str, Any]) -> None:
     kept = " (kept from an earlier run)" if line.get("resumed") else ""
     situation = f"{line['situation']}. " if line.get("situation") else ""

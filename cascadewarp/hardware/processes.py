@@ -21,6 +21,8 @@ def process_group(backend: str) -> Iterator[None]:
         return
     if torch.cuda.is_available():
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+    if backend == "nccl" and not distributed.is_nccl_available():  # as on Windows; Gloo takes CUDA tensors too
+        backend = "gloo"
     distributed.init_process_group(backend, timeout=_PATIENCE)
     try:
         yield
