@@ -1,17 +1,25 @@
-"""Arranging Slicer's views for a result."""
+"""Arranging Slicer's views. A change of layout takes the user's slice and zoom along."""
+
+from collections.abc import Iterable
 
 import qt
 import slicer
-from slicer.i18n import tr as _
+import vtk
 
 from CascadeWarpLib.scene import images, views
 from CascadeWarpLib.scene.results import Result
 
-_Layouts = slicer.vtkMRMLLayoutNode
-_SIDE_BY_SIDE, _FILM_AND_TABLE, _VOLUME_AND_TABLE = 7341, 7342, 7343
-_OWN_LAYOUTS = (_SIDE_BY_SIDE, _FILM_AND_TABLE, _VOLUME_AND_TABLE)
-_BEFORE, _AFTER = "CascadeWarpBefore", "CascadeWarpAfter"
-_OWN_VIEW_GROUP = 734  # so that linking the two leaves all other views alone
+SIDE_BY_SIDE, _FILM_AND_TABLE, _VOLUME_AND_TABLE, READING, _READING_AND_TABLE = range(7341, 7346)
+_STUDIES, _LESION = 7350, 7360  # plus the number of views
+_OWN_LAYOUTS = range(SIDE_BY_SIDE, _LESION + 10)
+_LINKED_GROUP, _UNLINKED_GROUP = 734, 735  # so that linking leaves all other views alone
+_FOUR_UP, _ONE_UP = (
+    slicer.vtkMRMLLayoutNode.SlicerLayoutFourUpView,
+    slicer.vtkMRMLLayoutNode.SlicerLayoutOneUpRedSliceView,
+)
+_LAYOUT_PASSES = 4  # Qt resizes one level of nested widgets in each
+_RETURN_ATTRIBUTE = "CascadeWarp.UsersLayout"
+_captions: dict[str, vtk.vtkTextActor] = {}
 
 
 def registerLayouts() -> None:
@@ -26,87 +34,214 @@ def registerLayouts() -> None:
             ("Yellow", "Sagittal", "#EDD54C"),
         )
     )
-    before, after = (
-        _sliceView(name, orientation="Coronal", viewlabel=label, viewcolor="#B8C4D0", viewgroup=_OWN_VIEW_GROUP)
-        for name, label in ((_BEFORE, _("Before")), (_AFTER, _("After")))
-    )
-    table = '<item splitSize="400"><view class="vtkMRMLTableViewNode" singletontag="TableView1"/></item>'
-    withTable = f'<layout type="vertical" split="true"><item splitSize="600">{{}}</item>{table}</layout>'
-    node = slicer.app.layoutManager().layoutLogic().GetLayoutNode()
-    for number, description in (
-        (_SIDE_BY_SIDE, _row(before, after)),
-        (_FILM_AND_TABLE, withTable.format(_row(red))),
-        (_VOLUME_AND_TABLE, withTable.format(_row(red, green, yellow))),
-    ):
+    reading = _row(*map(_ownView, views.READING_VIEWS, "123"))
+    table = '<item><view class="vtkMRMLTableViewNode" singletontag="TableView1"/></item>'
+    plot = '<item><view class="vtkMRMLPlotViewNode" singletontag="PlotView1"/></item>'
+    descriptions = {
+        SIDE_BY_SIDE: _row(_ownView(views.BEFORE, "1"), _ownView(views.AFTER, "2")),
+        _FILM_AND_TABLE: _above(_row(red), _row(table)),
+        _VOLUME_AND_TABLE: _above(_row(red, green, yellow), _row(table)),
+        READING: reading,
+        _READING_AND_TABLE: _above(reading, _row(table)),
+    }
+    studies = [_ownView(name, str(number)) for number, name in enumerate(views.STUDY_VIEWS, 1)]
+    for count in range(1, len(studies) + 1):
+        half = (count + 1) // 2
+        twoRows = _above(_row(*studies[:half]), _row(*studies[half:count]), 500)
+        descriptions[_STUDIES + count] = _row(*studies[:count]) if count < 4 else twoRows
+        descriptions[_LESION + count] = _above(_row(*studies[:count]), _above(_row(table), _row(plot), 430), 420)
+    node = _layoutNode()
+    for number, description in descriptions.items():
         if not node.IsLayoutDescription(number):
             node.AddLayoutDescription(number, description)
 
 
-def showImage(volume: slicer.vtkMRMLVolumeNode) -> None:
-    """Fits a radiograph into one view that faces it, and a volume into three."""
+def current() -> int:
+    return slicer.app.layoutManager().layout if slicer.app.layoutManager() is not None else 0
+
+
+def isReading() -> bool:
+    return current() in (READING, _READING_AND_TABLE)
+
+
+def isComparing() -> bool:
+    return _STUDIES < current() < _LESION
+
+
+def isFollowingLesion() -> bool:
+    return _LESION < current() < _OWN_LAYOUTS.stop
+
+
+def visibleViews() -> list[slicer.qMRMLSliceWidget]:
+    """The main one first."""
     manager = slicer.app.layoutManager()
-    if manager is None:
+    widgets = [] if manager is None else map(manager.sliceWidget, manager.sliceViewNames())
+    visible = [widget for widget in widgets if widget.mrmlSliceNode().IsMappedInLayout()]
+    return sorted(visible, key=lambda widget: widget.sliceViewName not in ("Red", views.CURRENT))
+
+
+def isOnScreen(*volumes: slicer.vtkMRMLVolumeNode | None) -> bool:
+    """Whether one of them is the background of a view that can be seen."""
+    shown = {view.mrmlSliceCompositeNode().GetNodeReference("backgroundVolume") for view in visibleViews()}
+    return bool(shown & set(filter(None, volumes)))
+
+
+def showImage(volume: slicer.vtkMRMLVolumeNode, fit: bool = True) -> None:
+    """Gives a radiograph one view that faces it, and a volume three, unless the layout suits it already."""
+    if slicer.app.layoutManager() is None:
         return
-    singleView = _Layouts.SlicerLayoutOneUpRedSliceView
-    if images.dimensionOf(volume) == 2:
-        _setLayout(singleView)
-        views.faceImage(manager.sliceWidget("Red").mrmlSliceNode(), volume)
-    elif manager.layout in (singleView, _Layouts.SlicerLayoutOneUp3DView, *_OWN_LAYOUTS):
-        _setLayout(_Layouts.SlicerLayoutFourUpView)
-        manager.sliceWidget("Red").mrmlSliceNode().SetOrientationToDefault()
-    _fit(*manager.sliceViewNames())
+    if isComparing() or isFollowingLesion():
+        leaveOwnLayout()
+    isFilm = images.dimensionOf(volume) == 2
+    if isFilm and current() not in (_ONE_UP, SIDE_BY_SIDE, _FILM_AND_TABLE) and not isReading():
+        fit = _setLayout(_ONE_UP)
+    elif not isFilm and (not visibleViews() or (fit and current() in (_ONE_UP, _FILM_AND_TABLE))):
+        fit = _setLayout(_FOUR_UP)
+        slicer.app.layoutManager().sliceWidget("Red").mrmlSliceNode().SetOrientationToDefault()
+    for view in visibleViews():
+        isTurned = isFilm and not views.isFacing(view.mrmlSliceNode(), volume)
+        if isTurned:
+            views.faceImage(view.mrmlSliceNode(), volume)
+        if fit or isTurned:
+            _fit(view, volume)
 
 
 def leaveOwnLayout() -> None:
-    """Without a result, they hold an empty table or empty views."""
-    manager = slicer.app.layoutManager()
-    if manager is not None and manager.layout in _OWN_LAYOUTS:
-        manager.setLayout(_Layouts.SlicerLayoutFourUpView)
+    """Back to the user's layout, at the place that they had come to."""
+    if current() not in _OWN_LAYOUTS:
+        return
+    leader = None if isFollowingLesion() else next(iter(visibleViews()), None)
+    _setLayout(int(_layoutNode().GetAttribute(_RETURN_ATTRIBUTE) or 0) or _FOUR_UP)
+    if leader is not None:
+        for view in visibleViews():
+            views.followPosition(view.mrmlSliceNode(), leader.mrmlSliceNode())
 
 
-def isSideBySide() -> bool:
-    return slicer.app.layoutManager() is not None and slicer.app.layoutManager().layout == _SIDE_BY_SIDE
-
-
-def showSideBySide(result: Result) -> None:
-    """The moving image over the fixed one on the left and the warped image on the right, in linked views."""
-    manager = _setLayout(_SIDE_BY_SIDE)
-    views.show(result, views.View.BLEND)
-    for name, front in ((_BEFORE, result.displayable("moving")), (_AFTER, result.warped)):
-        widget = manager.sliceWidget(name)
-        layers = widget.mrmlSliceCompositeNode()
-        views.setLayers(layers, result.displayable("fixed"), front, 0.5)
-        layers.SetLinkedControl(True)
-        layers.SetHotLinkedControl(True)
-        if images.dimensionOf(result.warped) == 2:
-            views.faceImage(widget.mrmlSliceNode(), result.warped)
+def showLinked(number: int, fixed: slicer.vtkMRMLVolumeNode) -> None:
+    """Opens a layout of linked views where the first of the present views is."""
+    leader = None if isFollowingLesion() else next(iter(visibleViews()), None)
+    source = slicer.vtkMRMLSliceNode()
+    if leader is not None:
+        source.CopyContent(leader.mrmlSliceNode())
+    _setLayout(number)
+    for view in visibleViews():
+        _link(view, True)
+        if leader is not None:
+            views.follow(view.mrmlSliceNode(), source, images.worldGrid(fixed).extentMm.max())
         else:
-            widget.mrmlSliceNode().SetOrientationToDefault()
-    _fit(_BEFORE, _AFTER)
+            _fit(view, fixed)
+
+
+def showStudies(fixed: slicer.vtkMRMLVolumeNode, results: list[Result]) -> None:
+    """The fixed image and the warped ones, as many as there are views."""
+    results = results[: len(views.STUDY_VIEWS) - 1]
+    showLinked(_STUDIES + len(results) + 1, fixed)
+    _fillStudies([(fixed, fixed.GetName()), *((result.warped, result.caption) for result in results)])
+
+
+def showLesion(studies: list[tuple[slicer.vtkMRMLVolumeNode, str]]) -> list[slicer.qMRMLSliceWidget]:
+    """Views that are not linked, for (volume, label) pairs, over a table and a plot."""
+    _setLayout(_LESION + len(studies))
+    found = _fillStudies(studies)
+    for view in found:
+        _link(view, False)
+    return found
+
+
+def setCaption(viewName: str, text: str) -> None:
+    """Writes at the top of a view, where it is also in a saved picture."""
+    if (widget := slicer.app.layoutManager().sliceWidget(viewName)) is None:
+        return
+    renderer = widget.sliceView().renderWindow().GetRenderers().GetFirstRenderer()
+    actor = _captions.setdefault(viewName, vtk.vtkTextActor())
+    actor.GetPositionCoordinate().SetCoordinateSystemToNormalizedViewport()
+    actor.SetPosition(0.5, 0.99)
+    style = actor.GetTextProperty()
+    style.SetFontSize(round(14 * widget.devicePixelRatioF()))
+    style.SetJustificationToCentered()
+    style.SetVerticalJustificationToTop()
+    style.SetBackgroundOpacity(0.6)
+    actor.SetInput(text)
+    renderer.AddViewProp(actor)
+    widget.sliceView().scheduleRender()
+
+
+def placeMovingView(result: Result) -> None:
+    """After a failure the reading layout shows the moving image where it lies, and so cannot link it."""
+    if not isReading():
+        return
+    fixedView, movingView = map(slicer.app.layoutManager().sliceWidget, (views.CURRENT, views.PRIOR))
+    if result.failed != (movingView.mrmlSliceNode().GetViewGroup() == _UNLINKED_GROUP):
+        _link(movingView, not result.failed)
+        views.follow(movingView.mrmlSliceNode(), fixedView.mrmlSliceNode(), float("inf"))
+        if result.failed and result.moving is not None:
+            if images.dimensionOf(result.moving) == 2:
+                views.faceImage(movingView.mrmlSliceNode(), result.moving)
+            _fit(movingView, result.moving)
 
 
 def showTable(table: slicer.vtkMRMLTableNode, dimension: int) -> None:
-    manager = _setLayout(_FILM_AND_TABLE if dimension == 2 else _VOLUME_AND_TABLE)
+    if isReading():
+        _setLayout(_READING_AND_TABLE)
+    elif not isFollowingLesion():
+        _setLayout(_FILM_AND_TABLE if dimension == 2 else _VOLUME_AND_TABLE)
     slicer.app.applicationLogic().GetSelectionNode().SetActiveTableID(table.GetID())
     slicer.app.applicationLogic().PropagateTableSelection()
+    manager = slicer.app.layoutManager()
     for index in range(manager.tableViewCount):
         manager.tableWidget(index).tableView().resizeColumnsToContents()
-    _fit(*manager.sliceViewNames())
 
 
-def _setLayout(number: int) -> slicer.qSlicerLayoutManager:
+def centerOn(pointWorld: Iterable[float]) -> None:
+    for view in visibleViews():
+        view.mrmlSliceNode().JumpSliceByCentering(*pointWorld)
+
+
+def picture() -> qt.QPixmap:
+    """All the views as they are on screen."""
+    slicer.util.forceRenderAllViews()
+    return slicer.app.layoutManager().viewport().grab()
+
+
+def _fillStudies(studies: list[tuple[slicer.vtkMRMLVolumeNode, str]]) -> list[slicer.qMRMLSliceWidget]:
+    found = [slicer.app.layoutManager().sliceWidget(name) for name in views.STUDY_VIEWS[: len(studies)]]
+    for view, (volume, label) in zip(found, studies):
+        views.setLayers(view.mrmlSliceCompositeNode(), volume, None, 0)
+        setCaption(view.sliceViewName, label)
+    return found
+
+
+def _link(view: slicer.qMRMLSliceWidget, isLinked: bool) -> None:
+    view.mrmlSliceNode().SetViewGroup(_LINKED_GROUP if isLinked else _UNLINKED_GROUP)
+    view.mrmlSliceCompositeNode().SetLinkedControl(isLinked)
+    view.mrmlSliceCompositeNode().SetHotLinkedControl(isLinked)
+
+
+def _setLayout(number: int) -> bool:
+    """Whether it was another before."""
+    if current() == number:
+        return False
     registerLayouts()
+    if current() not in _OWN_LAYOUTS:
+        _layoutNode().SetAttribute(_RETURN_ATTRIBUTE, str(current()))
     slicer.app.layoutManager().setLayout(number)
     # The views have to know their new size before anything is fitted into them.
-    slicer.app.processEvents(qt.QEventLoop.ExcludeUserInputEvents)
-    return slicer.app.layoutManager()
+    for _pass in range(_LAYOUT_PASSES):
+        slicer.app.processEvents(qt.QEventLoop.ExcludeUserInputEvents)
+    return True
 
 
-def _fit(*names: str) -> None:
-    for name in names:
-        sliceLogic = slicer.app.layoutManager().sliceWidget(name).sliceLogic()
-        sliceLogic.FitSliceToBackground()
-        sliceLogic.SnapSliceOffsetToIJK()
+def _fit(view: slicer.qMRMLSliceWidget, volume: slicer.vtkMRMLVolumeNode) -> None:
+    view.sliceLogic().FitSliceToVolume(volume, *view.mrmlSliceNode().GetDimensions()[:2])
+    view.sliceLogic().SnapSliceOffsetToIJK()
+
+
+def _layoutNode() -> slicer.vtkMRMLLayoutNode:
+    return slicer.app.layoutManager().layoutLogic().GetLayoutNode()
+
+
+def _ownView(name: str, label: str) -> str:
+    return _sliceView(name, orientation="Axial", viewlabel=label, viewcolor="#B8C4D0", viewgroup=_LINKED_GROUP)
 
 
 def _sliceView(name: str, **properties: object) -> str:
@@ -116,3 +251,9 @@ def _sliceView(name: str, **properties: object) -> str:
 
 def _row(*items: str) -> str:
     return f'<layout type="horizontal">{"".join(items)}</layout>'
+
+
+def _above(top: str, bottom: str, share: int = 600) -> str:
+    """`share` is the top's, of 1000."""
+    items = f'<item splitSize="{share}">{top}</item><item splitSize="{1000 - share}">{bottom}</item>'
+    return f'<layout type="vertical" split="true">{items}</layout>'

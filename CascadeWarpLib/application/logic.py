@@ -1,6 +1,7 @@
 """The modules' logic, which works from the Python console without the panel."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import slicer
@@ -13,8 +14,8 @@ from CascadeWarpLib.jobs.analysis import Analysis
 from CascadeWarpLib.jobs.client import Worker
 from CascadeWarpLib.jobs.job import Job
 from CascadeWarpLib.jobs.phases import PhaseResult, startPhases
-from CascadeWarpLib.jobs.registration import checkInputs, startRegistration
-from CascadeWarpLib.scene import views
+from CascadeWarpLib.jobs.registration import Results, checkInputs, startRegistration, startRegistrations
+from CascadeWarpLib.scene import choosing, review, views
 from CascadeWarpLib.scene.results import Result
 
 
@@ -43,7 +44,7 @@ class RegistrationLogic(ScriptedLoadableModuleLogic):
         """Registers `moving` to `fixed`, and adds the outputs to the scene. Look at `result.report["verdict"]`.
 
         `options` are `fixedMask` and `movingMask` (segmentation or label map nodes), and those of
-        `cascadewarp.register`: task, quality, smoothness, affine_only, polarity, device and weights.
+        `cascadewarp.register`, such as quality and rigid_only. `start` may also be a transform node.
         """
         return self.start(fixed, moving, **options).wait()
 
@@ -54,6 +55,23 @@ class RegistrationLogic(ScriptedLoadableModuleLogic):
         checkInputs(fixed, moving, self.dimension)
         ensureTorch()
         return startRegistration(sharedWorker(), fixed, moving, **options)
+
+    def registerAll(
+        self, fixed: slicer.vtkMRMLScalarVolumeNode, movings: Sequence[slicer.vtkMRMLScalarVolumeNode], **options: Any
+    ) -> Results:
+        """Registers several priors or sequences to `fixed`. One that is refused does not stop the others."""
+        return self.startAll(fixed, movings, **options).wait()
+
+    def startAll(
+        self, fixed: slicer.vtkMRMLScalarVolumeNode, movings: Sequence[slicer.vtkMRMLScalarVolumeNode], **options: Any
+    ) -> Job[Results]:
+        checkInputs(fixed, next(iter(movings), None), self.dimension)
+        ensureTorch()
+        return startRegistrations(sharedWorker(), fixed, movings, **options)
+
+    def results(self) -> list[Result]:
+        """Those in the scene, as the panel lists them."""
+        return choosing.listedResults(slicer.mrmlScene, self.dimension)
 
     def registerPhases(
         self, fixed: slicer.vtkMRMLScalarVolumeNode, moving: slicer.vtkMRMLScalarVolumeNode, **options: Any
@@ -77,7 +95,9 @@ class RegistrationLogic(ScriptedLoadableModuleLogic):
     def show(self, result: Result | PhaseResult) -> None:
         """Shows a radiograph in one view that faces it, and a volume in three."""
         if isinstance(result, Result):
-            views.show(result, views.firstView(result))
-            layouts.showImage(result.warped)
+            view, fit = views.firstView(result), not layouts.isOnScreen(result.displayable("fixed"))
+            review.prepare(result, view)
+            views.show(result, view)
+            layouts.showImage(result.displayable("fixed"), fit)
         elif slicer.app.layoutManager() is not None:
             layouts.showTable(result.table, self.dimension)

@@ -1,4 +1,4 @@
-"""The panel's settings, which are saved with the scene. Each choice's value is the engine's name for it."""
+"""The panel's settings, which are saved with the scene. The engine's options are taken from their declaration."""
 
 import enum
 from typing import Annotated, Any
@@ -7,51 +7,65 @@ import slicer
 from slicer.i18n import tr as _
 from slicer.parameterNodeWrapper import WithinRange, parameterNodeWrapper
 
+from cascadewarp.options import DECLARED, NAMED_STARTS, Option
+from CascadeWarpLib.scene import nodes
+
 SCORING = ("fixedLabels", "movingLabels", "fixedLandmarks", "movingLandmarks")
 
+_OTHERS_ROLE = "others"
+# Where a capital letter is not enough.
+_LABELS = {
+    "auto": _("Automatic"),
+    "chest-xray": _("Chest X-ray"),
+    "lung-ct": _("Lung CT"),
+    "abdomen-ct-mr": _("Abdomen CT and MR"),
+    "brain-mr": _("Brain MR"),
+    "general": _("General (any other pair)"),
+    "same": _("One patient"),
+    "different": _("Two patients"),
+    "cuda": _("NVIDIA GPU (CUDA)"),
+    "mps": _("Apple GPU (MPS)"),
+    "cpu": _("CPU"),
+    "as-stored": _("Neither is a negative"),
+    "invert-fixed": _("Fixed is a negative"),
+    "invert-moving": _("Moving is a negative"),
+    "invert-both": _("Both are negatives"),
+}
 
-class _Choice(enum.Enum):
-    _label: str
 
-    def __new__(cls, value: str, label: str) -> "_Choice":
-        member = object.__new__(cls)
-        member._value_, member._label = value, label
-        return member
+class Choice(enum.Enum):
+    """The value is the engine's name for it. A scene stores the member's name."""
 
     def label(self) -> str:
-        return self._label
+        return _LABELS.get(self.value) or _(self.value.replace("-", " ").capitalize())
 
 
-class Task(_Choice):
-    AUTO = "auto", _("Automatic")
-    LUNG_CT = "lung-ct", _("Lung CT")
-    ABDOMEN_CT_MR = "abdomen-ct-mr", _("Abdomen CT and MR")
-    BRAIN_MR = "brain-mr", _("Brain MR")
-    GENERAL = "general", _("General (any other pair)")
+def parameterName(option: Option) -> str:
+    first, *rest = option.name.split("_")
+    return first + "".join(map(str.title, rest))
 
 
-class Quality(_Choice):
-    FAST = "fast", _("Fast")
-    STANDARD = "standard", _("Standard")
-    BEST = "best", _("Best")
+def choicesOf(option: Option) -> tuple[str, ...]:
+    return NAMED_STARTS if option.name == "start" else option.choices
 
 
-class Device(_Choice):
-    AUTO = "auto", _("Automatic")
-    CUDA = "cuda", _("NVIDIA GPU (CUDA)")
-    MPS = "mps", _("Apple GPU (MPS)")
-    CPU = "cpu", _("CPU")
-
-
-class Polarity(_Choice):
-    AUTO = "auto", _("Automatic")
-    AS_STORED = "as-stored", _("Neither image is a negative")
-    INVERT_FIXED = "invert-fixed", _("Fixed image is a negative")
-    INVERT_MOVING = "invert-moving", _("Moving image is a negative")
-    INVERT_BOTH = "invert-both", _("Both images are negatives")
+def _withOptions(cls: type) -> type:
+    for option in DECLARED:
+        kind: Any
+        if choices := choicesOf(option):
+            kind = Choice(option.name.title(), {each.upper().replace("-", "_"): each for each in choices})  # type: ignore[call-arg]
+            default = kind(option.default)
+        elif option.type is float:
+            kind, default = Annotated[float, WithinRange(0, 1)], option.default
+        else:  # a path is text, because an empty one would show as "."
+            kind, default = (bool, option.default) if option.type is bool else (str, "")
+        cls.__annotations__[parameterName(option)] = kind
+        setattr(cls, parameterName(option), default)
+    return cls
 
 
 @parameterNodeWrapper
+@_withOptions
 class Parameters:
     fixed: slicer.vtkMRMLScalarVolumeNode
     moving: slicer.vtkMRMLScalarVolumeNode
@@ -71,31 +85,31 @@ class Parameters:
         | slicer.vtkMRMLModelNode
         | None
     )
+    startTransform: slicer.vtkMRMLTransformNode
     resultTransform: slicer.vtkMRMLTransformNode
-    weights: str
-    task: Task = Task.AUTO
-    quality: Quality = Quality.STANDARD
-    smoothness: Annotated[float, WithinRange(0, 1)] = 0.5
-    affineOnly: bool = False
-    polarity: Polarity = Polarity.AUTO
-    device: Device = Device.AUTO
+
+    def others(self: Any) -> list[slicer.vtkMRMLScalarVolumeNode]:
+        """The moving images beside `moving`."""
+        return [node for node in nodes.referenced(self.parameterNode, _OTHERS_ROLE) if node not in self.pair()]
+
+    def setOthers(self: Any, volumes: list[slicer.vtkMRMLScalarVolumeNode]) -> None:
+        nodes.setReferenced(self.parameterNode, _OTHERS_ROLE, volumes)
+
+    def pair(self) -> tuple[slicer.vtkMRMLScalarVolumeNode, slicer.vtkMRMLScalarVolumeNode]:
+        return self.fixed, self.moving
 
     def scoring(self) -> dict[str, Any]:
         """For `Analysis.quality`."""
         return {name: getattr(self, name) for name in SCORING}
 
-    def arguments(self) -> dict[str, Any]:
+    def options(self) -> dict[str, Any]:
         """For `RegistrationLogic.start`."""
-        return {
-            "fixed": self.fixed,
-            "moving": self.moving,
-            "fixedMask": self.fixedMask,
-            "movingMask": self.movingMask,
-            "task": self.task.value,
-            "quality": self.quality.value,
-            "smoothness": self.smoothness,
-            "affine_only": self.affineOnly,
-            "polarity": self.polarity.value,
-            "device": self.device.value,
-            "weights": self.weights.strip() or None,
-        }
+        options: dict[str, Any] = {"fixedMask": self.fixedMask, "movingMask": self.movingMask}
+        for option in DECLARED:
+            value = getattr(self, parameterName(option))
+            if isinstance(value, Choice):
+                value = value.value
+            elif isinstance(value, str):
+                value = value.strip() or None
+            options[option.name] = value
+        return options | ({} if self.startTransform is None else {"start": self.startTransform})

@@ -19,12 +19,13 @@ def _ignore(_ending: Any) -> None:
 
 
 class Runner:
-    """Works on the widgets in `ui`. `changed` is called when a job has started or ended."""
+    """Works on the widgets in `ui`. `changed` is called when a job has started, gone a step further, or ended."""
 
     def __init__(self, ui: Any, changed: Callable[[], None]) -> None:
         self.job: Job[Any] | None = None
         self._ui, self._changed = ui, changed
         self._done: Callable[[Any], None] = _ignore
+        self._interim: Callable[[Any], None] = _ignore
         self._failed: Callable[[Exception], None] = _ignore
         self._nextRepaint = 0.0
         self._timer = qt.QTimer(ui.progressFrame)
@@ -33,10 +34,14 @@ class Runner:
         ui.progressFrame.hide()
 
     def start[Outcome](
-        self, job: Job[Outcome], done: Callable[[Outcome], None], failed: Callable[[Exception], None]
+        self,
+        job: Job[Outcome],
+        done: Callable[[Outcome], None],
+        failed: Callable[[Exception], None],
+        interim: Callable[[Any], None] = _ignore,
     ) -> None:
-        """Later calls `done`, or `failed` with what the job or `done` raised."""
-        self.job, self._done, self._failed = job, done, failed
+        """Later calls `interim` with each interim outcome, and then `done`, or `failed` with what was raised."""
+        self.job, self._done, self._failed, self._interim = job, done, failed, interim
         self._nextRepaint = 0.0
         self._showProgress(job)
         self._ui.progressFrame.show()
@@ -50,22 +55,29 @@ class Runner:
             self._end()
 
     def _onPoll(self) -> None:
-        if self.job is None or slicer.mrmlScene.IsBatchProcessing():
+        if (job := self.job) is None or slicer.mrmlScene.IsBatchProcessing():
             return
+        self._timer.stop()  # the callbacks may process events
         try:
             with slicer.util.RenderBlocker():  # or each node that is added, removed or renamed redraws the views
-                if (outcome := self.job.poll(_POLL_SECONDS)) is None:
-                    self._showProgress(self.job)
+                outcome = job.poll(_POLL_SECONDS)
+                while job.interim:
+                    self._interim(job.interim.pop(0))
+                    self._changed()
+                if outcome is None:
+                    self._showProgress(job)
+                    self._timer.start(0)
                     return
-                self._timer.stop()  # `done` may process events
                 self._done(outcome)
         except Exception as error:
+            job.cancel()
             self._failed(error)
         self._end()
 
     def _end(self) -> None:
         self._timer.stop()
-        self.job, self._done, self._failed = None, _ignore, _ignore  # they hold nodes, which may be large
+        self.job = None
+        self._done = self._failed = self._interim = _ignore  # they hold nodes, which may be large
         self._ui.progressFrame.hide()
         self._changed()
 

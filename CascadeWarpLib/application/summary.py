@@ -11,20 +11,51 @@ from CascadeWarpLib.i18n import tr as _
 from CascadeWarpLib.jobs.client import WorkerError
 from CascadeWarpLib.jobs.job import CanceledError
 from CascadeWarpLib.jobs.phases import PhaseResult
+from CascadeWarpLib.jobs.registration import Results
+from CascadeWarpLib.scene.results import Result
 from CascadeWarpLib.scene.views import View
 
 # Readable on Slicer's light and dark themes.
 _GREEN, _AMBER, _RED = "#2e8b57", "#c77700", "#e03c31"
 
 
-def describeReport(report: dict[str, Any]) -> str:
+VERDICT_WORDS = {"ok": (_GREEN, _("ok")), "check": (_AMBER, _("check")), "failed": (_RED, _("failed"))}
+
+
+def titles(results: Sequence[Result]) -> list[str]:
+    """For a list. They name the fixed image only if there are several, and number the results of one pair."""
+    severalFixed, seen, found = len({result.fixed for result in results}) > 1, Counter[str](), []
+    for result in results:
+        title = result.title
+        if severalFixed:
+            title = _("{title} on {fixed}").format(title=title, fixed=result.fixed.GetName())
+        seen[title] += 1
+        found.append(title if seen[title] == 1 else f"{title}, {seen[title]}")
+    return found
+
+
+def describeReport(report: dict[str, Any], remark: str = "") -> str:
     color, headline = {
         "ok": (_GREEN, _("Registered.")),
         "check": (_AMBER, _("Registered, but check the result.")),
         "failed": (_RED, _("Registration failed. Do not use this result.")),
     }[report["verdict"]]
-    facts = _("Task: {task}. Device: {device}. Time: {seconds:.1f} s.").format_map(report)
-    return _paragraphs(color, headline, [*report["warnings"], facts])
+    situation = report.get("situation") or _("Task: {task}").format_map(report)
+    time = _("{situation} ({seconds:.1f} s).").format(situation=situation.rstrip("."), seconds=report["seconds"])
+    return _paragraphs(color, headline, [*filter(None, [remark]), *report["warnings"], time])
+
+
+def describeRun(report: dict[str, Any]) -> str:
+    return describeNote(_("Task: {task}. Device: {device}. Time: {seconds:.1f} s.").format_map(report))
+
+
+def describeRefusals(outcome: Results) -> str:
+    if not outcome.refusals:
+        return ""
+    if not outcome.results and len(outcome.refusals) == 1:
+        return _paragraphs(_RED, _("Not registered."), list(outcome.refusals.values()))
+    reasons = [f"{volume.GetName()}: {reason}" for volume, reason in outcome.refusals.items()]
+    return _paragraphs(_RED, _("Not all were registered."), reasons)
 
 
 def describePhases(result: PhaseResult) -> str:
@@ -56,7 +87,11 @@ def describeView(view: View, report: dict[str, Any], dimension: int) -> str:
         return _("Tiles of the fixed and the warped image in turn. Edges should run on from tile to tile.")
     if view is View.BLEND:
         return _("The warped moving image over the fixed image. Move the slider to compare them.")
-    text = _("Red: larger in the moving image. Blue: smaller. Gray: same size. Yellow: folding.")
+    if view is View.FUSION:
+        return _("One image in color over the other. Move the slider to compare them.")
+    if view is View.ERROR:
+        return _("How far off the match may be. Nine times in ten, the true error is smaller.")
+    text = _("Red: larger in the moving image. Blue: smaller. Gray: same size.")
     if dimension == 2 and not report.get("calibrated"):
         text += " " + _("Overall magnification is left out.")
     return text

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import IO
 
@@ -49,13 +50,18 @@ class Worker:
         if self._child is None:
             self._child = _Child()
 
-    def submit(self, request: Message) -> None:
+    def checkIdle(self) -> None:
         if self.busy:
             raise cascadewarp.InputError(_("Another job is running; wait for it or cancel it."))
+
+    def submit(self, request: Message, supplies: Iterable[Message] = ()) -> None:
+        """`supplies` are the studies and results that the child said it lacks."""
+        self.checkIdle()
         if self._child is None or not self._child.alive:
             self.stop()
             self._child = _Child()
-        self._child.outbox.put(request)
+        for message in (*supplies, request):
+            self._child.outbox.put(message)
         self.busy = True
 
     def receive(self, timeoutSeconds: float) -> Message | None:
@@ -91,6 +97,11 @@ class Worker:
                 self.receive(0.02)
         if self.busy:
             self.stop()
+
+    def forget(self) -> None:
+        """Has the child let go of all images and results."""
+        if self._child is not None and not self.busy:
+            self._child.outbox.put(Message("forget"))
 
     def stop(self) -> None:
         if self._child is not None:

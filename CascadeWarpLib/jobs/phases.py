@@ -1,6 +1,6 @@
 """A 4D CT: every phase of a sequence is registered to one image, which gives a sequence of transforms."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import slicer
@@ -8,10 +8,12 @@ import slicer
 from cascadewarp import InputError
 from CascadeWarpLib.i18n import tr as _
 from CascadeWarpLib.jobs.client import Worker
-from CascadeWarpLib.jobs.job import Job, Request, Steps
+from CascadeWarpLib.jobs.job import Job, Steps
 from CascadeWarpLib.jobs.registration import Pair
+from CascadeWarpLib.jobs.subjects import Study
 from CascadeWarpLib.scene import transforms
 from CascadeWarpLib.scene.nodes import addBeside, copyDisplay, copyOf, newTable, nodesOfClass
+from CascadeWarpLib.scene.placement import Placed
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ def startPhases(
     worker: Worker, fixed: slicer.vtkMRMLScalarVolumeNode, moving: slicer.vtkMRMLScalarVolumeNode, **options: Any
 ) -> Job[PhaseResult]:
     """Registers each phase of the sequence that `moving` shows. If `fixed` is that same volume, the phase on screen is
-    the reference. `options` are those of `Pair.message`, without masks."""
+    the reference. `options` are those of `Pair`, without masks."""
     if (found := findSequence(moving)) is None:
         text = _("'{name}' is not a phase of a sequence; load the 4D image as one.")
         raise InputError(text.format(name=moving.GetName()))
@@ -58,7 +60,7 @@ def _steps(
     if fixed is moving:
         onScreen = browser.GetMasterSequenceNode().GetNthIndexValue(browser.GetSelectedItemNumber())
 
-    moves = slicer.vtkMRMLSequenceNode()
+    study, moves = Study.of(Placed.onScreen(reference)), slicer.vtkMRMLSequenceNode()
     moves.SetIndexName(sequence.GetIndexName())
     moves.SetIndexUnit(sequence.GetIndexUnit())
     moves.SetIndexType(sequence.GetIndexType())
@@ -70,8 +72,8 @@ def _steps(
             node.SetAndObserveTransformFromParent(transforms.worldToLocal(phase))
             rows.append([value, _("reference"), ""])
         else:
-            pair, title = Pair(reference, phase), _("Phase {phase}").format(phase=value)
-            answer = yield Request(pair.message(transformOnly=True, **options), title, index, len(phases))
+            pair, title = Pair(study, phase, **options), _("Phase {phase}").format(phase=value)
+            answer = yield replace(pair.request(), title=title, span=(index / len(phases), (index + 1) / len(phases)))
             node.CopyContent(pair.transformNode(answer))
             reports[value] = report = answer.values["report"]
             rows.append([value, report["verdict"], " ".join(report["warnings"])])

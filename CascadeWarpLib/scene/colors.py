@@ -1,29 +1,20 @@
-"""How each output volume is displayed, with the Jacobian's color table and legend."""
+"""How each output volume is displayed: windows, color tables and legends."""
 
 import numpy as np
 import slicer
 
+from cascadewarp.results import palettes
 from CascadeWarpLib.i18n import tr as _
 from CascadeWarpLib.scene.nodes import nodesOfClass
 
-JACOBIAN_WINDOW = (-0.25, 2.0)  # reaches below 0, so that the legend shows the color of folding
-_FOLDING_RGB = (1.0, 0.95, 0.0)
-# Blue against red, which stay apart in every common color blindness. Reciprocal ratios are equally strong.
-_RGB_AT_RATIO = {
-    1 / 2: (0.02, 0.12, 0.55),
-    1 / 1.4: (0.05, 0.35, 0.90),
-    1 / 1.15: (0.25, 0.58, 0.95),
-    1: (0.62, 0.62, 0.62),
-    1.15: (0.95, 0.50, 0.25),
-    1.4: (0.90, 0.22, 0.08),
-    2: (0.50, 0.00, 0.05),
-}
-_TABLE_ATTRIBUTE = "CascadeWarp.JacobianColors"
+type Volume = slicer.vtkMRMLScalarVolumeNode
+
+_ERROR = palettes.Palette({0: (20, 90, 200), 2: (40, 190, 110), 5: (250, 220, 40), 10: (220, 20, 20)})
+_TABLE_ATTRIBUTE = "CascadeWarp.Palette"
+_SAMPLES = 100_000
 
 
-def displayWarped(
-    warped: slicer.vtkMRMLScalarVolumeNode, moving: slicer.vtkMRMLScalarVolumeNode, oppositePolarity: bool
-) -> None:
+def displayWarped(warped: Volume, moving: Volume, oppositePolarity: bool) -> None:
     """As the moving volume is displayed, but in the fixed one's polarity: a film and its negative blend to gray."""
     source = moving.GetDisplayNode()
     if source is None or moving.IsA("vtkMRMLVectorVolumeNode"):
@@ -34,32 +25,41 @@ def displayWarped(
     display.SetInvertDisplayScalarRange(oppositePolarity)
 
 
-def displaySubtraction(subtraction: slicer.vtkMRMLScalarVolumeNode) -> None:
+def displaySubtraction(subtraction: Volume) -> None:
     """No difference is mid gray."""
-    values = slicer.util.arrayFromVolume(subtraction).ravel()
-    sample = np.abs(values[np.random.default_rng(0).integers(values.size, size=100_000)])
+    sample = np.abs(sampleValues(subtraction))
     differences = sample[sample > 0]
     limit = float(np.percentile(differences, 99)) if differences.size else 1.0
     addDisplay(subtraction, -limit, limit)
 
 
-def displayJacobian(jacobian: slicer.vtkMRMLScalarVolumeNode, dimension: int) -> None:
-    display = addDisplay(jacobian, *JACOBIAN_WINDOW)
-    display.SetAndObserveColorNodeID(_jacobianColors(jacobian.GetScene()).GetID())
-
-    legend = slicer.vtkSlicerColorLogic.AddDefaultColorLegendDisplayNode(display)
-    quantity = _("Area") if dimension == 2 else _("Volume")
-    legend.SetTitleText(_("{quantity}, moving/fixed\nRed: moving is larger").format(quantity=quantity))
-    legend.SetNumberOfLabels(10)
-    legend.SetLabelFormat("%.2f")
-    legend.SetPosition(0.99, 0.75)
-    legend.SetSize(0.035 if dimension == 2 else 0.065, 0.55)  # the text follows the width; a volume has 3 views
-    legend.GetLabelTextProperty().SetFontFamilyToArial()
+def displayJacobian(jacobian: Volume, dimension: int) -> None:
+    title = _("Area, moving/fixed") if dimension == 2 else _("Volume, moving/fixed")
+    _displayMap(jacobian, palettes.JACOBIAN, _("Jacobian"), title, labels=7, labelFormat="%.2f")
 
 
-def addDisplay(
-    volume: slicer.vtkMRMLScalarVolumeNode, black: float, white: float
-) -> slicer.vtkMRMLScalarVolumeDisplayNode:
+def displayUncertainty(uncertainty: Volume, calibrated: bool) -> None:
+    title = _("Possible error (mm)") if calibrated else _("Possible error (pixels)")
+    _displayMap(uncertainty, _ERROR, _("Error"), title, labels=6, labelFormat="%.0f")
+
+
+def displayVentilation(ventilation: Volume) -> None:
+    title = _("Air gained, as a share of the size in exhale")
+    _displayMap(ventilation, palettes.VENTILATION, _("Ventilation"), title, labels=6, labelFormat="%.1f")
+
+
+def displayFusion(fusion: Volume, isPet: bool, window: tuple[float, float]) -> None:
+    """In color, and clear where it is darkest. A PET gets a window of its own, from no uptake to its hot spots."""
+    if isPet and (uptake := (sample := sampleValues(fusion))[sample > 0]).size:
+        window = 0, float(np.percentile(uptake, 99.8))
+    display = addDisplay(fusion, *window)
+    palette, name = (palettes.HEAT, _("Heat")) if isPet else (palettes.AMBER, _("Amber"))
+    display.SetAndObserveColorNodeID(_colorTable(fusion.GetScene(), palette, name).GetID())
+    display.SetThreshold(window[0] + 0.05 * (window[1] - window[0]), float(np.finfo(np.float32).max))
+    display.ApplyThresholdOn()
+
+
+def addDisplay(volume: Volume, black: float, white: float) -> slicer.vtkMRMLScalarVolumeDisplayNode:
     display = slicer.vtkMRMLScalarVolumeDisplayNode()
     display.AutoWindowLevelOff()  # before it meets the voxels, whose histogram is slow to compute
     display.SetWindowLevelMinMax(black, white)
@@ -69,18 +69,53 @@ def addDisplay(
     return display
 
 
-def _jacobianColors(scene: slicer.vtkMRMLScene) -> slicer.vtkMRMLColorTableNode:
+def reapplyThreshold(volume: Volume) -> None:
+    """Slicer loads a scene's thresholds without putting them into effect."""
+    if (display := volume.GetDisplayNode()) is not None and display.GetApplyThreshold():
+        with slicer.util.NodeModify(display):
+            display.ApplyThresholdOff()
+            display.ApplyThresholdOn()
+
+
+def sampleValues(volume: Volume) -> np.ndarray:
+    """Enough of its finite values for any statistic."""
+    values = slicer.util.arrayFromVolume(volume).ravel()
+    sample = values[np.random.default_rng(0).integers(values.size, size=_SAMPLES)]
+    return sample[np.isfinite(sample)]
+
+
+def _displayMap(
+    volume: Volume, palette: palettes.Palette, name: str, title: str, labels: int, labelFormat: str
+) -> None:
+    """Values in the colors of `palette`, with a legend, and clear where they are NaN. Updates an existing display."""
+    display = volume.GetDisplayNode() or addDisplay(volume, *palette.window)
+    with slicer.util.NodeModify(display):
+        display.SetWindowLevelMinMax(*palette.window)
+        display.SetAndObserveColorNodeID(_colorTable(volume.GetScene(), palette, name).GetID())
+        display.SetThreshold(-1e30, 1e30)
+        display.ApplyThresholdOn()
+    reapplyThreshold(volume)
+    legend = slicer.vtkSlicerColorLogic.AddDefaultColorLegendDisplayNode(display)
+    with slicer.util.NodeModify(legend):
+        legend.SetTitleText(title)
+        legend.SetNumberOfLabels(labels)
+        legend.SetLabelFormat(labelFormat)
+        legend.SetPosition(0.99, 0.6)
+        legend.SetSize(0.065, 0.55)
+        for text in (legend.GetTitleTextProperty(), legend.GetLabelTextProperty()):
+            text.SetFontFamilyToArial()
+
+
+def _colorTable(scene: slicer.vtkMRMLScene, palette: palettes.Palette, name: str) -> slicer.vtkMRMLColorTableNode:
     for table in nodesOfClass("vtkMRMLColorTableNode", scene):
-        if table.GetAttribute(_TABLE_ATTRIBUTE):
+        if table.GetAttribute(_TABLE_ATTRIBUTE) == name:
             return table
     table = slicer.vtkMRMLColorTableNode()
-    table.SetName(_("Jacobian colors"))
-    table.SetAttribute(_TABLE_ATTRIBUTE, "true")
+    table.SetName(_("{name} colors").format(name=name))
+    table.SetAttribute(_TABLE_ATTRIBUTE, name)
     table.SetTypeToUser()
     table.HideFromEditorsOff()  # hidden nodes are not saved with the scene
     table.SetNumberOfColors(256)
-    for index, ratio in enumerate(np.linspace(*JACOBIAN_WINDOW, table.GetNumberOfColors())):
-        rgb = [np.interp(ratio, list(_RGB_AT_RATIO), channel) for channel in zip(*_RGB_AT_RATIO.values())]
-        name, color = (f"{ratio:.3f}", rgb) if ratio > 0 else ("folding", _FOLDING_RGB)
-        table.SetColor(index, name, *color, 1.0)
+    for index, rgb in enumerate(palette.table(256) / 255):
+        table.SetColor(index, str(index), *rgb, 1.0)
     return scene.AddNode(table)

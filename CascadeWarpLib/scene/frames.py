@@ -32,6 +32,33 @@ def toEngine(name: str, voxels: np.ndarray, grid: Grid) -> dict[str, np.ndarray]
     return {name: voxels, f"{name}.grid": indexToEngine}
 
 
+def fromEngine(name: str, arrays: dict[str, np.ndarray], like: Grid) -> tuple[np.ndarray, Grid]:
+    """Takes voxels [k, j, i] and their grid out of the worker's arrays. They lie with the image on `like`."""
+    voxels, indexToEngine = arrays.pop(name), arrays.pop(f"{name}.grid")
+    ijkToWorld = engineToWorld(like) @ liftMatrix(indexToEngine)
+    if like.flatAxis is not None:
+        voxels = np.expand_dims(voxels, 2 - like.flatAxis)
+        across = like.ijkToWorld[:, like.flatAxis]
+        ijkToWorld = np.insert(np.delete(ijkToWorld, 2, axis=1), like.flatAxis, across, axis=1)
+    return voxels, Grid(voxels.shape[2::-1], ijkToWorld)
+
+
+def pointsToEngine(pointsWorld: np.ndarray, grid: Grid) -> np.ndarray:
+    """From [count, 3] to [count, dimension], for points that lie with the image on `grid`."""
+    toWorld = engineToWorld(grid)  # rigid, so its transpose undoes it
+    return (pointsWorld - toWorld[:3, 3]) @ toWorld[:3, : grid.dimension]
+
+
+def pointsFromEngine(points: np.ndarray, grid: Grid) -> np.ndarray:
+    toWorld = engineToWorld(grid)
+    return points @ toWorld[:3, : grid.dimension].T + toWorld[:3, 3]
+
+
+def flattenMatrix(matrix: np.ndarray, dimension: int) -> np.ndarray:
+    """The reverse of `liftMatrix`."""
+    return matrix if dimension == 3 else np.delete(np.delete(matrix, 2, axis=0), 2, axis=1)
+
+
 def liftMatrix(matrix: np.ndarray) -> np.ndarray:
     """A homogeneous 2D or 3D matrix as a 3D one; a 2D one leaves z alone."""
     kept = [0, 1, 3] if len(matrix) == 3 else [0, 1, 2, 3]

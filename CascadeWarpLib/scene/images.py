@@ -9,6 +9,8 @@ from vtk.util import numpy_support
 
 from cascadewarp import InputError
 from CascadeWarpLib.i18n import tr as _
+from CascadeWarpLib.scene import slices
+from CascadeWarpLib.scene.points import transformPoints
 
 
 @dataclass(frozen=True)
@@ -28,8 +30,12 @@ class Grid:
         return 3 if self.flatAxis is None else 2
 
     @property
+    def spacingMm(self) -> np.ndarray:
+        return np.linalg.norm(self.ijkToWorld[:3, :3], axis=0)
+
+    @property
     def extentMm(self) -> np.ndarray:
-        return np.linalg.norm(self.ijkToWorld[:3, :3], axis=0) * self.sizeIjk
+        return self.spacingMm * self.sizeIjk
 
 
 def dimensionOf(volume: slicer.vtkMRMLVolumeNode) -> int:
@@ -40,10 +46,18 @@ def dimensionOf(volume: slicer.vtkMRMLVolumeNode) -> int:
 
 def worldGrid(volume: slicer.vtkMRMLVolumeNode) -> Grid:
     """The volume's own grid under a linear parent, and one that encloses it under a non-linear parent."""
-    toWorld = localToWorld(volume)
-    if (matrix := linearMatrix(toWorld)) is not None:
-        return gridUnder(volume, matrix)
-    return _enclosingGrid(volume.GetImageData().GetDimensions(), chain(toWorld, ijkToLocal(volume)))
+    matrix = linearPlacement(volume)
+    return enclosingGrid(volume) if matrix is None else gridUnder(volume, matrix)
+
+
+def anchor(volume: slicer.vtkMRMLVolumeNode) -> slicer.vtkMRMLTransformableNode:
+    """The node that a transform must be applied to: the volume, or Slicer's correction of its slice positions."""
+    return volume if slices.evenStack(volume) is None else volume.GetParentTransformNode()
+
+
+def linearPlacement(volume: slicer.vtkMRMLVolumeNode) -> np.ndarray | None:
+    """From the coordinates of the volume's `anchor` to the world; None under a non-linear parent."""
+    return linearMatrix(localToWorld(anchor(volume)))
 
 
 def checkedGrid(volume: slicer.vtkMRMLVolumeNode) -> Grid:
@@ -63,15 +77,21 @@ def checkedGrid(volume: slicer.vtkMRMLVolumeNode) -> Grid:
 
 
 def gridUnder(volume: slicer.vtkMRMLVolumeNode, toWorld: np.ndarray) -> Grid:
+    """The grid of `ownVoxels`, for a `linearPlacement`."""
+    if (stack := slices.evenStack(volume)) is not None:
+        return Grid(stack.sizeIjk, toWorld @ stack.ijkToPatient)
     return Grid(volume.GetImageData().GetDimensions(), toWorld @ slicer.util.arrayFromVTKMatrix(ijkToLocal(volume)))
 
 
 def readVoxels(volume: slicer.vtkMRMLVolumeNode, grid: Grid) -> np.ndarray:
     """The voxels [k, j, i(, channel)] on the volume's `worldGrid`; not a copy unless they had to be resampled."""
-    parent = volume.GetParentTransformNode()
-    if parent is None or parent.IsTransformToWorldLinear():
-        return arrayFromImageData(volume.GetImageData())
-    return resample(volume, grid)
+    return resample(volume, grid) if linearPlacement(volume) is None else ownVoxels(volume)
+
+
+def ownVoxels(volume: slicer.vtkMRMLVolumeNode) -> np.ndarray:
+    """The voxels [k, j, i(, channel)] themselves, or a copy in even slices if they were acquired unevenly."""
+    voxels, stack = arrayFromImageData(volume.GetImageData()), slices.evenStack(volume)
+    return voxels if stack is None else stack.evened(voxels)
 
 
 def resample(volume: slicer.vtkMRMLVolumeNode, grid: Grid) -> np.ndarray:
@@ -145,11 +165,12 @@ def _samplePoints(sizeIjk: tuple[int, ...], ijkToWorld: vtk.vtkAbstractTransform
     """A lattice over the volume, as indices and on screen. A single slice gets a little thickness."""
     samples = [np.linspace(0, size - 1, 9) if size > 1 else np.array([-0.01, 0.01]) for size in sizeIjk]
     pointsIjk = np.stack(np.meshgrid(*samples), axis=-1).reshape(-1, 3)
-    return pointsIjk, np.array([ijkToWorld.TransformPoint(point) for point in pointsIjk])
+    return pointsIjk, transformPoints(ijkToWorld, pointsIjk)
 
 
-def _enclosingGrid(sizeIjk: tuple[int, ...], ijkToWorld: vtk.vtkAbstractTransform) -> Grid:
+def enclosingGrid(volume: slicer.vtkMRMLVolumeNode) -> Grid:
     """The right-angled grid that is closest to a warped one. A single slice stays a single slice."""
+    sizeIjk, ijkToWorld = volume.GetImageData().GetDimensions(), chain(localToWorld(volume), ijkToLocal(volume))
     flat = np.array(sizeIjk) == 1
     pointsIjk, pointsWorld = _samplePoints(sizeIjk, ijkToWorld)
     centerWorld = pointsWorld.mean(axis=0)

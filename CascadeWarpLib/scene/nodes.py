@@ -18,12 +18,28 @@ def isRenamed(output: slicer.vtkMRMLNode) -> bool:
     return output.GetName() != output.GetAttribute(_GIVEN_NAME_ATTRIBUTE)
 
 
-def addBeside(node: slicer.vtkMRMLNode, neighbor: slicer.vtkMRMLNode, name: str) -> slicer.vtkMRMLNode:
-    """Names an output, and puts it in the scene and the study of `neighbor`."""
-    scene = neighbor.GetScene()
+def giveName(node: slicer.vtkMRMLNode, name: str, scene: slicer.vtkMRMLScene) -> None:
     # GenerateUniqueName alone would also count the names of removed nodes.
-    node.SetName(scene.GenerateUniqueName(name) if scene.GetFirstNodeByName(name) else name)
+    node.SetName(name if scene.GetFirstNodeByName(name) in (None, node) else scene.GenerateUniqueName(name))
     node.SetAttribute(_GIVEN_NAME_ATTRIBUTE, node.GetName())
+
+
+def referenced(node: slicer.vtkMRMLNode, role: str) -> list[slicer.vtkMRMLNode]:
+    found = (node.GetNthNodeReference(role, index) for index in range(node.GetNumberOfNodeReferences(role)))
+    return [each for each in found if each is not None]
+
+
+def setReferenced(node: slicer.vtkMRMLNode, role: str, others: list[slicer.vtkMRMLNode]) -> None:
+    with slicer.util.NodeModify(node):
+        node.RemoveNodeReferenceIDs(role)
+        for other in others:
+            node.AddNodeReferenceID(role, other.GetID())
+
+
+def addBeside(node: slicer.vtkMRMLNode, neighbor: slicer.vtkMRMLNode, name: str) -> slicer.vtkMRMLNode:
+    """Names an output, and puts it in the scene and in the study or folder of `neighbor`."""
+    scene = neighbor.GetScene()
+    giveName(node, name, scene)
     if node.GetScene() is None:
         scene.AddNode(node)
     hierarchy = scene.GetSubjectHierarchyNode()
@@ -36,15 +52,36 @@ def addBeside(node: slicer.vtkMRMLNode, neighbor: slicer.vtkMRMLNode, name: str)
     return node
 
 
+def putInFolder(node: slicer.vtkMRMLNode, name: str) -> None:
+    """Moves a node into a new folder where it was. The folder goes when `remove` takes its last node."""
+    hierarchy = node.GetScene().GetSubjectHierarchyNode()
+    item = hierarchy.GetItemByDataNode(node)
+    folder = hierarchy.CreateFolderItem(hierarchy.GetItemParent(item), name)
+    hierarchy.SetItemAttribute(folder, _GIVEN_NAME_ATTRIBUTE, name)
+    hierarchy.SetItemExpanded(folder, False)
+    hierarchy.SetItemParent(item, folder)
+
+
 def remove(node: slicer.vtkMRMLStorableNode) -> None:
     """With its display and storage nodes."""
     scene, helpers = node.GetScene(), [node.GetStorageNode()]
+    hierarchy = scene.GetSubjectHierarchyNode()
+    item = hierarchy.GetItemByDataNode(node)
+    folder = item and hierarchy.GetItemParent(item)
     if node.IsA("vtkMRMLDisplayableNode"):
         helpers += [node.GetNthDisplayNode(index) for index in range(node.GetNumberOfDisplayNodes())]
     scene.RemoveNode(node)
     for helper in helpers:
         if helper is not None and helper.GetScene() is not None:
             scene.RemoveNode(helper)
+    if item and hierarchy.GetItemByDataNode(node):  # the application does this by itself
+        hierarchy.RemoveItem(item, False, False)
+    if (
+        folder
+        and hierarchy.HasItemAttribute(folder, _GIVEN_NAME_ATTRIBUTE)
+        and not hierarchy.GetNumberOfItemChildren(folder)
+    ):
+        hierarchy.RemoveItem(folder)
 
 
 def copyOf(node: slicer.vtkMRMLNode) -> slicer.vtkMRMLNode:

@@ -3,7 +3,7 @@
 import json
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import slicer
@@ -13,19 +13,92 @@ from cascadewarp import InputError
 from CascadeWarpLib.i18n import tr as _
 from CascadeWarpLib.scene import frames, images, transforms
 from CascadeWarpLib.scene.images import Grid
-from CascadeWarpLib.scene.points import readPoints
+from CascadeWarpLib.scene.points import readPoints, transformPoints
 from CascadeWarpLib.scene.results import Result, resultsOfPair
 
 _ATTRIBUTE = "CascadeWarp.Placement"
 
 
-def describe(volume: slicer.vtkMRMLVolumeNode, grid: Grid) -> dict[str, Any]:
-    toWorld = images.linearMatrix(images.localToWorld(volume))
-    return {
-        "toWorld": None if toWorld is None else toWorld.tolist(),
-        "outline": _outline(grid),
-        "checksum": _checksum(volume),
-    }
+@dataclass(frozen=True)
+class Placed:
+    """A volume at one place in the world."""
+
+    volume: slicer.vtkMRMLScalarVolumeNode
+    toWorld: np.ndarray | None  # None under a non-linear parent, which then has to stay
+    grid: Grid
+
+    @staticmethod
+    def onScreen(volume: slicer.vtkMRMLScalarVolumeNode) -> "Placed":
+        grid = images.checkedGrid(volume)
+        return Placed(volume, images.linearPlacement(volume), grid)
+
+    @staticmethod
+    def asDescribed(volume: slicer.vtkMRMLScalarVolumeNode | None, described: dict[str, Any]) -> "Placed":
+        """At the place that `describe` gave."""
+        if volume is None or volume.GetImageData() is None:
+            raise InputError(_("An image of this result was deleted; load it and register again."))
+        toWorld = None if described["toWorld"] is None else np.array(described["toWorld"])
+        grid = images.enclosingGrid(volume) if toWorld is None else images.gridUnder(volume, toWorld)
+        placed = Placed(volume, toWorld, grid)
+        if not np.allclose(_outline(grid), described["outline"], rtol=0, atol=placed.toleranceMm):
+            raise _changed(volume)
+        return placed
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "toWorld": None if self.toWorld is None else self.toWorld.tolist(),
+            "outline": _outline(self.grid),
+            "checksum": _checksum(self.volume),
+        }
+
+    @property
+    def toleranceMm(self) -> float:
+        # A non-linear parent is interpolated differently after reloading, and its grid is rounded to whole voxels.
+        return 0.05 if self.toWorld is not None else max(1, *self.grid.spacingMm)
+
+    @property
+    def voxels(self) -> np.ndarray:
+        return images.resample(self.volume, self.grid) if self.toWorld is None else images.ownVoxels(self.volume)
+
+    @property
+    def anchorToWorld(self) -> vtk.vtkAbstractTransform:
+        if self.toWorld is None:
+            return images.localToWorld(self.volume)
+        return images.chain(slicer.util.vtkMatrixFromArray(self.toWorld))
+
+    def nodeToWorld(self, node: slicer.vtkMRMLTransformableNode) -> vtk.vtkAbstractTransform:
+        """Places other data that lie with this image: as on screen, unless they went along when it was moved."""
+        anchor, parent = images.anchor(self.volume), node.GetParentTransformNode()
+        if self.toWorld is not None and parent is anchor:
+            return images.chain(self.anchorToWorld, anchor.GetTransformToParent())
+        if self.toWorld is not None and parent is anchor.GetParentTransformNode():
+            return self.anchorToWorld
+        return images.localToWorld(node)
+
+    def pointsToEngine(self, node: slicer.vtkMRMLDisplayableNode) -> np.ndarray:
+        return frames.pointsToEngine(readPoints(node, self.nodeToWorld(node)), self.grid)
+
+
+@dataclass(frozen=True)
+class PlacedImage(Placed):
+    """The fixed or the moving image of a result, at its place during the registration."""
+
+    result: Result
+    side: str
+
+    @classmethod
+    def of(cls, result: Result, side: str) -> Self:
+        placed = Placed.asDescribed(getattr(result, side), _stored(result)[side])
+        return cls(placed.volume, placed.toWorld, placed.grid, result, side)
+
+    def checkVoxels(self) -> None:
+        if not math.isclose(_checksum(self.volume), _stored(self.result)[self.side]["checksum"]):
+            raise _changed(self.volume)
+
+    def nodeToWorld(self, node: slicer.vtkMRMLTransformableNode) -> vtk.vtkAbstractTransform:
+        if self.side == "moving" and node.GetParentTransformNode() is self.result.transform:
+            return self.anchorToWorld
+        return super().nodeToWorld(node)
 
 
 def store(result: Result, sides: dict[str, dict[str, Any]], arrays: dict[str, np.ndarray]) -> None:
@@ -34,86 +107,70 @@ def store(result: Result, sides: dict[str, dict[str, Any]], arrays: dict[str, np
     result.transform.SetAttribute(_ATTRIBUTE, json.dumps(sides | {"affine": arrays["affine"].tolist(), "cells": cells}))
 
 
+def storedSides(result: Result) -> dict[str, dict[str, Any]]:
+    return {side: _stored(result)[side] for side in ("fixed", "moving")}
+
+
 def fieldTransform(result: Result) -> slicer.vtkOrientedGridTransform | None:
-    """The local deformation within the result's transform; None if it is affine."""
-    return transforms.findGridTransform(result.transform, _stored(result)["cells"])
+    """The local deformation within the result's transform, inverted or not; None if it is linear."""
+    cells, node = _stored(result)["cells"], result.transform
+    ways = node.GetTransformFromParent(), node.GetTransformToParent()
+    return next(filter(None, (transforms.findGridTransform(way, cells) for way in ways)), None)
 
 
-@dataclass(frozen=True)
-class PlacedImage:
-    """The fixed or the moving image of a result, at its place during the registration."""
-
-    result: Result
-    side: str
-    volume: slicer.vtkMRMLScalarVolumeNode
-    toWorld: np.ndarray | None  # None under a non-linear parent, which then has to be still there
-    grid: Grid
-
-    @classmethod
-    def of(cls, result: Result, side: str) -> "PlacedImage":
-        volume, stored = getattr(result, side), _stored(result)[side]
-        if volume is None or volume.GetImageData() is None:
-            raise InputError(_("An image of this result was deleted; load it and register again."))
-        toWorld = None if stored["toWorld"] is None else np.array(stored["toWorld"])
-        grid = images.worldGrid(volume) if toWorld is None else images.gridUnder(volume, toWorld)
-        # A non-linear parent is interpolated differently after reloading, and its grid is rounded to whole voxels.
-        tolerance = 0.05 if toWorld is not None else max(1, *grid.extentMm / grid.sizeIjk)
-        if not np.allclose(_outline(grid), stored["outline"], rtol=0, atol=tolerance):
-            raise _changed(volume)
-        return cls(result, side, volume, toWorld, grid)
-
-    @property
-    def voxels(self) -> np.ndarray:
-        if self.toWorld is None:
-            return images.readVoxels(self.volume, self.grid)
-        return slicer.util.arrayFromVolume(self.volume)
-
-    def checkVoxels(self) -> None:
-        if not math.isclose(_checksum(self.volume), _stored(self.result)[self.side]["checksum"]):
-            raise _changed(self.volume)
-
-    def nodeToWorld(self, node: slicer.vtkMRMLTransformableNode) -> vtk.vtkAbstractTransform:
-        """Places other data that lie with this image: as on screen, unless they went along when it was moved."""
-        parent = node.GetParentTransformNode()
-        wentAlong = parent is self.volume.GetParentTransformNode() or (
-            parent is self.result.transform and self.side == "moving"
-        )
-        if self.toWorld is None or not wentAlong:
-            return images.localToWorld(node)
-        return images.chain(slicer.util.vtkMatrixFromArray(self.toWorld))
-
-    def pointsToEngine(self, node: slicer.vtkMRMLDisplayableNode) -> np.ndarray:
-        toWorld = frames.engineToWorld(self.grid)  # rigid, so its transpose undoes it
-        return (readPoints(node, self.nodeToWorld(node)) - toWorld[:3, 3]) @ toWorld[:3, : self.grid.dimension]
-
-    def pointsFromEngine(self, points: np.ndarray) -> np.ndarray:
-        toWorld = frames.engineToWorld(self.grid)
-        return points @ toWorld[:3, : self.grid.dimension].T + toWorld[:3, 3]
+def transformArrays(fixed: PlacedImage, moving: PlacedImage) -> dict[str, np.ndarray]:
+    """The result's transform for the worker: as the engine made it, or as the user has since edited it."""
+    if isEdited(fixed, moving):
+        return transforms.toEngine(_fixedToMoving(fixed, moving)[0], fixed.grid, moving.grid)
+    return storedArrays(fixed.result, fixed.grid)
 
 
-def registrationArrays(fixed: PlacedImage, moving: PlacedImage) -> dict[str, np.ndarray]:
-    """The images and the transform as the engine had them."""
-    arrays = _transformArrays(fixed.result, fixed.grid)
-    for image in (fixed, moving):
-        arrays |= frames.toEngine(image.side, image.voxels, image.grid)
-    return arrays
+def storedArrays(result: Result, fixedGrid: Grid) -> dict[str, np.ndarray]:
+    field, affine = fieldTransform(result), np.array(_stored(result)["affine"])
+    return {"affine": affine} | ({} if field is None else transforms.fieldToEngine(field, fixedGrid))
 
 
-def reverseArrays(result: Result) -> dict[str, np.ndarray]:
-    """The transform of the same images in the same places, registered the other way; empty if there is none."""
+def isEdited(fixed: PlacedImage, moving: PlacedImage) -> bool:
+    """Whether the transform node no longer does what the engine found. Merely inverting it is no edit."""
+    stored, field, grid = _stored(fixed.result), fieldTransform(fixed.result), fixed.grid
+    if field is None and stored["cells"]:
+        return True
+    probesIjk = np.indices((2, 2, 2)).reshape(3, -1).T * 0.6 + 0.2
+    probes = probesIjk * (np.array(grid.sizeIjk) - 1) @ grid.ijkToWorld[:3, :3].T + grid.ijkToWorld[:3, 3]
+    bent = frames.pointsToEngine(probes if field is None else transformPoints(field, probes), grid)
+    affine = np.array(stored["affine"])
+    expected = frames.pointsFromEngine(bent @ affine[:-1, :-1].T + affine[:-1, -1], moving.grid)
+    return not any(
+        np.allclose(transformPoints(way, probes), expected, rtol=0, atol=moving.toleranceMm)
+        for way in _fixedToMoving(fixed, moving)
+    )
+
+
+def whyOutdated(result: Result) -> str:
+    """A sentence if the verdict and the pictures no longer describe what is in the scene; else empty."""
+    try:
+        edited = isEdited(PlacedImage.of(result, "fixed"), PlacedImage.of(result, "moving"))
+    except InputError as error:
+        return str(error)
+    return _("The transform was edited. Carrying follows it; the verdict and the pictures do not.") if edited else ""
+
+
+def reverseResult(result: Result) -> Result | None:
+    """The same images in the same places, registered the other way."""
     own = _stored(result)
     for other in reversed(resultsOfPair(result.moving, result.fixed)):
         if not other.failed and (_stored(other)["moving"], _stored(other)["fixed"]) == (own["fixed"], own["moving"]):
-            arrays = _transformArrays(other, PlacedImage.of(other, "fixed").grid)
-            return {f"reverse.{name}": array for name, array in arrays.items()}
-    return {}
+            return other
+    return None
 
 
-def _transformArrays(result: Result, fixed: Grid) -> dict[str, np.ndarray]:
-    stored, field = _stored(result), fieldTransform(result)
-    if field is None and stored["cells"]:
-        raise _changed(result.transform)
-    return {"affine": np.array(stored["affine"])} | ({} if field is None else transforms.fieldToEngine(field, fixed))
+def _fixedToMoving(fixed: PlacedImage, moving: PlacedImage) -> list[vtk.vtkAbstractTransform]:
+    """What the transform node does to world points now, and what it would do inverted."""
+    node, way = fixed.result.transform, vtk.vtkGeneralTransform()
+    parent = node.GetParentTransformNode()
+    wentAlong = parent is images.anchor(fixed.volume).GetParentTransformNode()
+    slicer.vtkMRMLTransformNode.GetTransformBetweenNodes(parent if wentAlong else None, node, way)
+    return [images.chain(moving.anchorToWorld, each) for each in (way, way.GetInverse())]
 
 
 def _stored(result: Result) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from CascadeWarpLib.i18n import tr as _
 
 def readPoints(node: slicer.vtkMRMLDisplayableNode, toWorld: vtk.vtkAbstractTransform) -> np.ndarray:
     """A model's vertices or the control points of markups, [count, 3] in the world."""
-    local, world = vtk.vtkPoints(data_type=vtk.VTK_DOUBLE), vtk.vtkPoints(data_type=vtk.VTK_DOUBLE)
+    local = vtk.vtkPoints(data_type=vtk.VTK_DOUBLE)
     if node.IsA("vtkMRMLModelNode"):
         local = node.GetMesh().GetPoints() if node.GetMesh() else None
     elif node.GetNumberOfDefinedControlPoints() == node.GetNumberOfControlPoints():
@@ -20,8 +20,15 @@ def readPoints(node: slicer.vtkMRMLDisplayableNode, toWorld: vtk.vtkAbstractTran
     if local is None or not local.GetNumberOfPoints():
         text = _("'{name}' has no points, or some that are not placed; place or delete them.")
         raise InputError(text.format(name=node.GetName()))
-    toWorld.TransformPoints(local, world)
-    return numpy_support.vtk_to_numpy(world.GetData())
+    return transformPoints(toWorld, numpy_support.vtk_to_numpy(local.GetData()))
+
+
+def transformPoints(transform: vtk.vtkAbstractTransform, points: np.ndarray) -> np.ndarray:
+    """Both are [count, 3]."""
+    before, after = vtk.vtkPoints(), vtk.vtkPoints(data_type=vtk.VTK_DOUBLE)
+    before.SetData(numpy_support.numpy_to_vtk(np.asarray(points, float), deep=True))
+    transform.TransformPoints(before, after)
+    return numpy_support.vtk_to_numpy(after.GetData())
 
 
 def writePoints(node: slicer.vtkMRMLDisplayableNode, points: np.ndarray) -> None:

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import slicer
 
+from cascadewarp.results import sheets
 from CascadeWarpLib.i18n import tr as _
-from CascadeWarpLib.scene import colors, nodes, transforms
+from CascadeWarpLib.scene import colors, frames, nodes, transforms
 from CascadeWarpLib.scene.images import Grid, grayCopy, newVolume
 from CascadeWarpLib.scene.nodes import nodesOfClass
 
@@ -16,10 +17,13 @@ _NAMES = {
     "transform": _("Transform {moving} to {fixed}"),
     "warped": _("{moving} warped to {fixed}"),
     "jacobian": _("Jacobian {moving} to {fixed}"),
+    "overlay": _("Jacobian overlay {moving} to {fixed}"),
     "subtraction": _("{fixed} minus warped {moving}"),
+    "uncertainty": _("Possible error {moving} to {fixed}"),
     "fixedGray": _("{fixed} in gray"),
     "movingGray": _("{moving} in gray"),
     "checkerboard": _("Checkerboard of {fixed} and warped {moving}"),
+    "fusion": _("Fusion of {fixed} and warped {moving}"),
     "inverse": _("Inverse transform {fixed} to {moving}"),
     "volumes": _("Change in size from {fixed} to {moving}"),
     "quality": _("Quality {moving} to {fixed}"),
@@ -37,19 +41,21 @@ def _referenced(role: str) -> property:
 
 @dataclass(frozen=True)
 class Result:
-    """The nodes of one registration. A volume is None if it was deleted; so is the subtraction across modalities."""
+    """The nodes of one registration. An output is None until it is made, and after it was deleted."""
 
     transform: slicer.vtkMRMLTransformNode
 
     fixed = _referenced(transforms.FIXED_ROLE)
     moving = _referenced(transforms.MOVING_ROLE)
     warped = _referenced(_role("warped"))
-    jacobian = _referenced(_role("jacobian"))
-    subtraction = _referenced(_role("subtraction"))
+    jacobian = _referenced(_role("jacobian"))  # on the fixed image's grid
+    overlay = _referenced(_role("overlay"))  # the Jacobian for the views: coarse, and NaN in the air
+    subtraction = _referenced(_role("subtraction"))  # there is none across modalities
+    uncertainty = _referenced(_role("uncertainty"))
     fixedGray = _referenced(_role("fixedGray"))
     movingGray = _referenced(_role("movingGray"))
-    # Made on request:
     checkerboard = _referenced(_role("checkerboard"))
+    fusion = _referenced(_role("fusion"))
     inverse = _referenced(_role("inverse"))
     volumes = _referenced(_role("volumes"))
     quality = _referenced(_role("quality"))
@@ -59,10 +65,43 @@ class Result:
         return json.loads(self.transform.GetAttribute(_REPORT_ATTRIBUTE))
 
     @property
+    def exists(self) -> bool:
+        return self.transform.GetScene() is not None
+
+    @property
     def failed(self) -> bool:
         return self.report["verdict"] == "failed"
 
-    def displayable(self, side: str) -> slicer.vtkMRMLScalarVolumeNode | None:
+    @property
+    def daysEarlier(self) -> int | None:
+        """How long before the fixed image the moving one was acquired; None without dates."""
+        days = self.report.get("days_apart")
+        return days and (days if self.report["earlier"] == "moving" else -days)
+
+    @property
+    def when(self) -> str:
+        """Such as "14 months earlier"; empty without dates, and on the same day."""
+        if not (days := self.daysEarlier):
+            return ""
+        pattern = _("{interval} earlier") if days > 0 else _("{interval} later")
+        return pattern.format(interval=sheets.spell_interval(abs(days)))
+
+    @property
+    def title(self) -> str:
+        """Such as "Prior, 14 months earlier (chest PA)"."""
+        name, days = self.moving.GetName() if self.moving else _("Deleted image"), self.daysEarlier
+        if not days:
+            return name
+        return (_("Prior, {when} ({name})") if days > 0 else _("Follow-up, {when} ({name})")).format(
+            when=self.when, name=name
+        )
+
+    @property
+    def caption(self) -> str:
+        """For a view: the title in short lines."""
+        return self.title.replace(" (", "\n(", 1) if self.daysEarlier else self.title
+
+    def displayable(self, side: str) -> slicer.vtkMRMLScalarVolumeNode:
         """The "fixed" or "moving" image, or the gray copy that stands in for it in the views."""
         return getattr(self, f"{side}Gray") or getattr(self, side)
 
@@ -71,84 +110,110 @@ class Result:
         return [node for name in _NAMES if (node := getattr(self, name)) is not None]
 
 
+def allResults(scene: slicer.vtkMRMLScene) -> list[Result]:
+    """In the order in which they were made."""
+    candidates = nodesOfClass("vtkMRMLTransformNode", scene)
+    return [Result(node) for node in candidates if node.GetAttribute(_REPORT_ATTRIBUTE)]
+
+
+def resultsOfPair(fixed: slicer.vtkMRMLVolumeNode, moving: slicer.vtkMRMLVolumeNode) -> list[Result]:
+    return [result for result in allResults(fixed.GetScene()) if result.fixed is fixed and result.moving is moving]
+
+
 def addResult(
     transform: slicer.vtkMRMLTransformNode,
-    voxels: dict[str, np.ndarray],
     report: dict[str, Any],
     fixed: slicer.vtkMRMLScalarVolumeNode,
     moving: slicer.vtkMRMLScalarVolumeNode,
-    grid: Grid,
 ) -> Result:
-    """Adds the transform, and `voxels` as volumes on `grid`, beside the fixed volume: all of them or none.
-
-    Each array is taken out of `voxels` as it is copied, so that a large result is not in memory twice.
-    """
-    scene = fixed.GetScene()
+    """Adds the transform in a folder of its own beside the fixed volume, in place of the pair's earlier results."""
     earlier = resultsOfPair(fixed, moving)
-    result = Result(scene.AddNode(transform))
-    try:
-        transform.SetAttribute(_REPORT_ATTRIBUTE, json.dumps(report))
-        transforms.setImages(transform, fixed, moving)
-        for name in (name for name in _NAMES if name in voxels):
-            volume = scene.AddNode(newVolume(voxels.pop(name).reshape(grid.sizeIjk[::-1]), grid))
-            transform.SetNodeReferenceID(_role(name), volume.GetID())
-        for side, image in (("fixed", fixed), ("moving", moving)):
-            # With an alpha channel, Slicer shows gray as cyan, and color as black once anything is in front of it.
-            if image.GetImageData().GetNumberOfScalarComponents() in (2, 4):
-                gray = scene.AddNode(grayCopy(image))
-                transform.SetNodeReferenceID(_role(f"{side}Gray"), gray.GetID())
-                colors.addDisplay(gray, *gray.GetImageData().GetScalarRange())
-        colors.displayWarped(result.warped, moving, oppositePolarity=len(report.get("negatives", ())) == 1)
-        colors.displayJacobian(result.jacobian, grid.dimension)
-        if result.subtraction is not None:
-            colors.displaySubtraction(result.subtraction)
-    except BaseException:
-        _remove(result)
-        raise
+    result = Result(fixed.GetScene().AddNode(transform))
+    setReport(result, report)
+    transforms.setImages(transform, fixed, moving)
     for old in earlier:
         if (old.failed or not result.failed) and not _isKept(old):
-            _remove(old)
-    for name in _NAMES:
-        if (node := getattr(result, name)) is not None:
-            _nameAndFile(result, name, node)
+            removeResult(old)
+    nodes.addBeside(transform, fixed, _name(result, "transform"))
+    nodes.putInFolder(
+        transform, _marked(result, _("{title} on {fixed}").format(title=result.title, fixed=fixed.GetName()))
+    )
+    for side, image in (("fixed", fixed), ("moving", moving)):
+        # With an alpha channel, Slicer shows gray as cyan, and color as black once anything is in front of it.
+        if image.GetImageData().GetNumberOfScalarComponents() in (2, 4):
+            gray = attach(result, f"{side}Gray", grayCopy(image))
+            colors.addDisplay(gray, *gray.GetImageData().GetScalarRange())
     return result
+
+
+def setReport(result: Result, report: dict[str, Any]) -> None:
+    result.transform.SetAttribute(_REPORT_ATTRIBUTE, json.dumps(report))
+
+
+def addImages(result: Result, arrays: dict[str, np.ndarray], fixedGrid: Grid) -> None:
+    """Adds the worker's images. Each is taken out of `arrays` as it is copied, so that it is not in memory twice."""
+    for name in [name for name in _NAMES if name in arrays]:
+        volume = attach(result, name, newVolume(*frames.fromEngine(name, arrays, fixedGrid)))
+        if name == "warped":
+            colors.displayWarped(volume, result.moving, oppositePolarity=len(result.report["negatives"]) == 1)
+        elif name == "subtraction":
+            colors.displaySubtraction(volume)
+        elif name == "uncertainty":
+            colors.displayUncertainty(volume, result.report["calibrated"])
+        else:
+            colors.displayJacobian(volume, fixedGrid.dimension)
 
 
 def attach(result: Result, output: str, node: slicer.vtkMRMLNode) -> slicer.vtkMRMLNode:
     """Makes a new node one of the result's outputs, in place of an earlier one that the user has not renamed."""
-    if (earlier := getattr(result, output)) is not None and not nodes.isRenamed(earlier):
-        nodes.remove(earlier)
-    _nameAndFile(result, output, node)
+    detach(result, output)
+    nodes.addBeside(node, result.transform, _name(result, output))
     result.transform.SetNodeReferenceID(_role(output), node.GetID())
     return node
 
 
-def _nameAndFile(result: Result, output: str, node: slicer.vtkMRMLNode) -> None:
+def attachTransform(result: Result, output: str, node: slicer.vtkMRMLTransformNode) -> slicer.vtkMRMLTransformNode:
+    """As `attach`, but an earlier node takes the new content, since other data may lie under it."""
+    if (earlier := getattr(result, output)) is None:
+        return attach(result, output, node)
+    earlier.SetAndObserveTransformFromParent(node.GetTransformFromParent())
+    earlier.SetDescription(node.GetDescription())
+    return earlier
+
+
+def detach(result: Result, output: str) -> None:
+    """Removes an output from the result, and from the scene unless the user has renamed it."""
+    if (node := getattr(result, output)) is not None:
+        result.transform.RemoveNodeReferenceIDs(_role(output))
+        if not nodes.isRenamed(node):
+            nodes.remove(node)
+
+
+def removeResult(result: Result) -> None:
+    for node in result.outputs:
+        nodes.remove(node)
+
+
+def isRenamed(result: Result) -> bool:
+    return any(map(nodes.isRenamed, result.outputs))
+
+
+def _name(result: Result, output: str) -> str:
     moving = result.moving.GetName() if result.moving else _("moving")
-    name = _NAMES[output].format(fixed=result.fixed.GetName(), moving=moving)
-    nodes.addBeside(node, result.fixed, _("FAILED {name}").format(name=name) if result.failed else name)
+    return _marked(result, _NAMES[output].format(fixed=result.fixed.GetName(), moving=moving))
 
 
-def resultsOfPair(fixed: slicer.vtkMRMLVolumeNode, moving: slicer.vtkMRMLVolumeNode) -> list[Result]:
-    candidates = nodesOfClass("vtkMRMLTransformNode", fixed.GetScene())
-    results = [Result(node) for node in candidates if node.GetAttribute(_REPORT_ATTRIBUTE)]
-    return [result for result in results if result.fixed is fixed and result.moving is moving]
+def _marked(result: Result, name: str) -> str:
+    return _("FAILED {name}").format(name=name) if result.failed else name
 
 
 def _isKept(result: Result) -> bool:
     """Whether the user has renamed an output, or has other data that depend on one."""
     outputs = result.outputs
-    if any(map(nodes.isRenamed, outputs)):
-        return True
-    return any(
+    return isRenamed(result) or any(
         node.HasNodeReferenceID(node.GetNthNodeReferenceRole(index), output.GetID())
         for node in nodesOfClass("vtkMRMLStorableNode", result.transform.GetScene())
         if node not in outputs
         for index in range(node.GetNumberOfNodeReferenceRoles())
         for output in outputs
     )
-
-
-def _remove(result: Result) -> None:
-    for node in result.outputs:
-        nodes.remove(node)

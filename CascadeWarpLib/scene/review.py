@@ -1,32 +1,54 @@
-"""Aids to judging a result that are made only when asked for: the checkerboard and the deformation grid."""
+"""Aids to judging a result that are made only when asked for: the checkerboard, the fusion and the grid."""
 
 import numpy as np
 import slicer
 import vtk
 
+from cascadewarp.results import palettes
 from CascadeWarpLib.i18n import tr as _
 from CascadeWarpLib.scene import colors, images, nodes, placement, results
 from CascadeWarpLib.scene.results import Result
+from CascadeWarpLib.scene.views import View, isFixedInColor
 
-_TILES_ACROSS = 8
 _GRID_LINES_ACROSS = 16
 _GRID_RGB = (0.3, 1.0, 0.3)
 _GRID_ATTRIBUTE = "CascadeWarp.GridOf"
 
 
-def updateCheckerboard(result: Result) -> None:
+def prepare(result: Result, view: View) -> None:
+    """Makes the picture for a view, if it is one that is made here."""
+    if result.warped is None:
+        return
+    if view is View.CHECKERBOARD:
+        _updateCheckerboard(result)
+    elif view is View.FUSION and result.fusion is None:
+        _addFusion(result)
+
+
+def _updateCheckerboard(result: Result) -> None:
     """Tiles of the fixed and the warped image in turn, each in the window that it has now."""
     fixed, warped = placement.PlacedImage.of(result, "fixed"), result.warped
     grid = images.worldGrid(warped)
-    fixedVoxels = fixed.voxels
-    if not np.allclose(fixed.grid.ijkToWorld, grid.ijkToWorld, atol=1e-3):
-        fixedVoxels = images.resample(fixed.volume, grid)
-    tileVoxels = grid.extentMm.max() / _TILES_ACROSS / (grid.extentMm / grid.sizeIjk)
-    i, j, k = ((np.arange(size) // tile % 2).astype(bool) for size, tile in zip(grid.sizeIjk, tileVoxels))
-    inPlane, board = j[:, None] ^ i, np.empty(grid.sizeIjk[::-1], np.uint8)
-    for index, (fixedSlice, warpedSlice) in enumerate(zip(fixedVoxels, slicer.util.arrayFromVolume(warped))):
-        board[index] = np.where(inPlane ^ k[index], _asShown(fixedSlice, fixed.volume), _asShown(warpedSlice, warped))
+    sameGrid = np.allclose(fixed.grid.ijkToWorld, grid.ijkToWorld, atol=1e-3)
+    fixedVoxels = fixed.voxels if sameGrid else images.resample(fixed.volume, grid)
+    if fixedVoxels.ndim == 4:
+        fixedVoxels = fixedVoxels[..., 0]
+    tiles = palettes.checkerboard(grid.sizeIjk[::-1], grid.spacingMm[::-1].tolist())
+    board, windows = np.empty(tiles.shape, np.uint8), (_window(fixed.volume), _window(warped))
+    for index, pair in enumerate(zip(fixedVoxels, slicer.util.arrayFromVolume(warped))):
+        board[index] = np.where(tiles[index], *map(palettes.gray, pair, windows))
     colors.addDisplay(results.attach(result, "checkerboard", images.newVolume(board, grid)), 0, 255)
+
+
+def _addFusion(result: Result) -> None:
+    """A second node on the same voxels, so that the image can be in color here and gray in another view."""
+    source = result.fixed if isFixedInColor(result) else result.warped
+    fusion = slicer.vtkMRMLScalarVolumeNode()
+    fusion.CopyOrientation(source)
+    fusion.SetAndObserveImageData(source.GetImageData())
+    results.attach(result, "fusion", fusion).SetAndObserveTransformNodeID(source.GetTransformNodeID())
+    black, white = sorted(_window(source))
+    colors.displayFusion(fusion, "PET" in result.report.get("modalities", ()), (black, white))
 
 
 def showGrid(result: Result) -> None:
@@ -41,8 +63,6 @@ def showGrid(result: Result) -> None:
     spacingMm = placement.PlacedImage.of(result, "fixed").grid.extentMm.max() / _GRID_LINES_ACROSS
     bend = slicer.vtkOrientedGridTransform()
     bend.DeepCopy(field)
-    if bend.GetInverseFlag():  # the user has inverted the result
-        bend.Inverse()
     node, display = slicer.vtkMRMLTransformNode(), slicer.vtkMRMLTransformDisplayNode()
     node.SetAndObserveTransformFromParent(bend)
     node.SetName(_("Deformation grid"))
@@ -83,13 +103,11 @@ def _grids(scene: slicer.vtkMRMLScene) -> list[slicer.vtkMRMLTransformNode]:
     return [node for node in nodes.nodesOfClass("vtkMRMLTransformNode", scene) if node.GetAttribute(_GRID_ATTRIBUTE)]
 
 
-def _asShown(values: np.ndarray, volume: slicer.vtkMRMLScalarVolumeNode) -> np.ndarray:
+def _window(volume: slicer.vtkMRMLScalarVolumeNode) -> tuple[float, float]:
+    """The values that are shown as black and as white."""
     display = volume.GetDisplayNode()
-    if display is None or values.ndim == 3:
+    if display is None or volume.IsA("vtkMRMLVectorVolumeNode"):
         black, white = volume.GetImageData().GetScalarRange()
     else:
         black, white = display.GetWindowLevelMin(), display.GetWindowLevelMax()
-    if display is not None and display.GetInvertDisplayScalarRange():
-        black, white = white, black
-    gray = values[..., 0] if values.ndim == 3 else values
-    return np.nan_to_num((gray.astype(np.float32) - black) * (255 / (white - black or 1))).clip(0, 255)
+    return (white, black) if display is not None and display.GetInvertDisplayScalarRange() else (black, white)

@@ -1,4 +1,4 @@
-"""Showing a result in the slice views: the fixed image behind, one of the outputs in front."""
+"""What the slice views show of a result. Choosing a `View` changes neither the layout nor any slice or zoom."""
 
 import enum
 
@@ -9,32 +9,69 @@ from CascadeWarpLib.scene import colors, frames, images
 from CascadeWarpLib.scene.nodes import nodesOfClass
 from CascadeWarpLib.scene.results import Result
 
+type Volume = slicer.vtkMRMLVolumeNode | None
+type Layers = slicer.vtkMRMLSliceCompositeNode
+
+# The views of the extension's own layouts. REVIEW and AFTER show the chosen `View`, as all of Slicer's own do.
+CURRENT, PRIOR, REVIEW = READING_VIEWS = "CascadeWarpCurrent", "CascadeWarpPrior", "CascadeWarpReview"
+BEFORE, AFTER = "CascadeWarpBefore", "CascadeWarpAfter"
+STUDY_VIEWS = tuple(f"CascadeWarpStudy{number}" for number in range(1, 9))
+
 
 class View(enum.Enum):
     """The value names the volume of a `Result` that is in front."""
 
-    JACOBIAN = "jacobian"
+    JACOBIAN = "overlay"
     SUBTRACTION = "subtraction"
     BLEND = "warped"
+    FUSION = "fusion"
     CHECKERBOARD = "checkerboard"
+    ERROR = "uncertainty"
 
-    def volume(self, result: Result) -> slicer.vtkMRMLScalarVolumeNode | None:
-        return getattr(result, self.value)
+    def volume(self, result: Result) -> Volume:
+        return getattr(result, self.value) or (result.jacobian if self is View.JACOBIAN else None)
+
+    def suits(self, result: Result) -> bool:
+        return self is not View.SUBTRACTION or result.report["same_contrast"]
+
+    def lacks(self, result: Result) -> list[str]:
+        """The images that the worker has yet to make for it."""
+        if self in (View.FUSION, View.CHECKERBOARD):
+            return View.BLEND.lacks(result)
+        return [self.value] if self.volume(result) is None else []
 
 
-_OPACITY = {View.JACOBIAN: 0.35, View.SUBTRACTION: 1.0, View.BLEND: 0.5, View.CHECKERBOARD: 1.0}
+_OPACITY = {View.JACOBIAN: 0.35, View.SUBTRACTION: 1.0, View.CHECKERBOARD: 1.0, View.ERROR: 0.4}
 
 
 def firstView(result: Result) -> View:
     """A failed alignment is plain to see in the blend, while its Jacobian would look like a finding."""
-    return View.BLEND if result.failed else View.JACOBIAN
+    if result.failed:
+        return View.BLEND
+    if not result.report["same_contrast"]:
+        return View.FUSION
+    return View.BLEND if result.transform.IsLinear() else View.JACOBIAN
 
 
-def show(result: Result, view: View) -> None:
-    """Sets the layers, and leaves position and zoom alone."""
-    if view is View.JACOBIAN and result.jacobian is not None:
-        result.jacobian.GetDisplayNode().SetWindowLevelMinMax(*colors.JACOBIAN_WINDOW)  # the mouse may have moved it
-    showVolumes(result.transform.GetScene(), result.displayable("fixed"), view.volume(result), _OPACITY[view])
+def isFixedInColor(result: Result) -> bool:
+    """In a fusion the moving image is in color, unless only the fixed one is a PET."""
+    return [modality == "PET" for modality in result.report.get("modalities", ())] == [True, False]
+
+
+def show(result: Result, view: View, opacity: float | None = None) -> None:
+    scene, fixed, front = result.transform.GetScene(), result.displayable("fixed"), view.volume(result)
+    if view is View.JACOBIAN and front is not None:
+        colors.displayJacobian(front, images.dimensionOf(front))  # the mouse may have moved its window
+    opacity = _OPACITY.get(view, 0.5) if opacity is None else opacity
+    back = result.warped if view is View.FUSION and isFixedInColor(result) else fixed
+    showVolumes(scene, back, front, opacity)
+    for name, each in (
+        (CURRENT, (fixed, None)),
+        (PRIOR, (result.displayable("moving") if result.failed else result.warped, None)),
+        (BEFORE, (fixed, result.displayable("moving"))),
+    ):
+        if (layers := layersOf(scene, name)) is not None:
+            setLayers(layers, *each, opacity)  # Slicer passes any opacity on to the linked views
 
 
 def showCarried(copy: slicer.vtkMRMLNode, original: slicer.vtkMRMLNode, image: slicer.vtkMRMLVolumeNode) -> None:
@@ -42,31 +79,34 @@ def showCarried(copy: slicer.vtkMRMLNode, original: slicer.vtkMRMLNode, image: s
     scene, isLabelMap = image.GetScene(), copy.IsA("vtkMRMLLabelMapVolumeNode")
     showVolumes(scene, image, copy if copy.IsA("vtkMRMLVolumeNode") and not isLabelMap else None, 0.5)
     if isLabelMap:
-        for layers in nodesOfClass("vtkMRMLSliceCompositeNode", scene):
+        for layers in reviewLayers(scene):
             layers.SetLabelVolumeID(copy.GetID())
     elif not copy.IsA("vtkMRMLVolumeNode"):
         original.SetDisplayVisibility(False)
 
 
-def showVolumes(
-    scene: slicer.vtkMRMLScene, back: slicer.vtkMRMLNode | None, front: slicer.vtkMRMLNode | None, opacity: float
-) -> None:
-    for layers in nodesOfClass("vtkMRMLSliceCompositeNode", scene):
+def showVolumes(scene: slicer.vtkMRMLScene, back: Volume, front: Volume, opacity: float) -> None:
+    for layers in reviewLayers(scene):
         setLayers(layers, back, front, opacity)
     refreshLegends(scene)
 
 
-def setLayers(
-    layers: slicer.vtkMRMLSliceCompositeNode,
-    back: slicer.vtkMRMLNode | None,
-    front: slicer.vtkMRMLNode | None,
-    opacity: float,
-) -> None:
+def setLayers(layers: Layers, back: Volume, front: Volume, opacity: float) -> None:
     with slicer.util.NodeModify(layers):
         layers.SetBackgroundVolumeID(_idOf(back))
         layers.SetForegroundVolumeID(_idOf(front))
         layers.SetForegroundOpacity(opacity)
         layers.SetCompositing(layers.Alpha)
+
+
+def layersOf(scene: slicer.vtkMRMLScene, viewName: str) -> Layers | None:
+    return scene.GetSingletonNode(viewName, "vtkMRMLSliceCompositeNode")
+
+
+def reviewLayers(scene: slicer.vtkMRMLScene) -> list[Layers]:
+    """Those of the views that show the chosen `View`."""
+    reserved = CURRENT, PRIOR, BEFORE, *STUDY_VIEWS
+    return [each for each in nodesOfClass("vtkMRMLSliceCompositeNode", scene) if each.GetLayoutName() not in reserved]
 
 
 def refreshLegends(scene: slicer.vtkMRMLScene) -> None:
@@ -75,13 +115,13 @@ def refreshLegends(scene: slicer.vtkMRMLScene) -> None:
         legend.Modified()
 
 
-def shownView(result: Result, layers: slicer.vtkMRMLSliceCompositeNode) -> View | None:
+def shownView(result: Result, layers: Layers) -> View | None:
     inFront = layers.GetForegroundVolumeID()
     return next((view for view in View if inFront and _idOf(view.volume(result)) == inFront), None)
 
 
 def setOpacity(scene: slicer.vtkMRMLScene, opacity: float) -> None:
-    for layers in nodesOfClass("vtkMRMLSliceCompositeNode", scene):
+    for layers in filter(None, [*reviewLayers(scene), layersOf(scene, BEFORE)]):
         layers.SetForegroundOpacity(opacity)
 
 
@@ -92,6 +132,31 @@ def faceImage(sliceNode: slicer.vtkMRMLSliceNode, volume: slicer.vtkMRMLVolumeNo
     sliceToWorld = pictureToWorld @ np.diag([1, -1, np.sign(max(pictureToWorld[:3, 2], key=abs)), 1])
     sliceNode.GetSliceToRAS().DeepCopy(sliceToWorld.ravel())
     sliceNode.UpdateMatrices()
+
+
+def isFacing(sliceNode: slicer.vtkMRMLSliceNode, volume: slicer.vtkMRMLVolumeNode) -> bool:
+    """Whether the view lies in the plane of a single slice."""
+    sliceToWorld = slicer.util.arrayFromVTKMatrix(sliceNode.GetSliceToRAS())
+    heights = np.linalg.solve(frames.engineToWorld(images.worldGrid(volume)), sliceToWorld)[2, [0, 1, 3]]
+    return bool(np.allclose(heights, 0, atol=1e-3))
+
+
+def followPosition(sliceNode: slicer.vtkMRMLSliceNode, leader: slicer.vtkMRMLSliceNode) -> None:
+    """Takes a view to the slice of another, if they are parallel."""
+    own, other = (slicer.util.arrayFromVTKMatrix(node.GetSliceToRAS())[:3] for node in (sliceNode, leader))
+    if abs(own[:, 2] @ other[:, 2]) > 0.999:
+        sliceNode.JumpSliceByOffsetting(*other[:, 3])
+
+
+def follow(sliceNode: slicer.vtkMRMLSliceNode, leader: slicer.vtkMRMLSliceNode, imageExtentMm: float) -> None:
+    """Makes a view show the slice of another, and as much of the image as that does."""
+    columns, rows = sliceNode.GetDimensions()[:2]
+    mmPerPixel = (np.minimum(leader.GetFieldOfView()[:2], imageExtentMm) / (columns, rows)).max()
+    with slicer.util.NodeModify(sliceNode):
+        sliceNode.GetSliceToRAS().DeepCopy(leader.GetSliceToRAS())
+        sliceNode.SetXYZOrigin(*leader.GetXYZOrigin())
+        sliceNode.SetFieldOfView(columns * mmPerPixel, rows * mmPerPixel, sliceNode.GetFieldOfView()[2])
+        sliceNode.UpdateMatrices()
 
 
 def _idOf(node: slicer.vtkMRMLNode | None) -> str | None:

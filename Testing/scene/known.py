@@ -4,9 +4,10 @@ import numpy as np
 import SimpleITK as sitk
 from scenes import AS_PNG, addVolume, matrix, waves
 
-from cascadewarp.worker.conversion import take_image, transform_arrays
+from cascadewarp.worker.conversion import image_arrays, take_image, transform_arrays
 from CascadeWarpLib.scene import frames, images, placement, transforms
-from CascadeWarpLib.scene.results import addResult
+from CascadeWarpLib.scene.placement import Placed
+from CascadeWarpLib.scene.results import addImages, addResult
 
 REPORT = {
     "verdict": "ok",
@@ -19,6 +20,17 @@ REPORT = {
     "negatives": [],
     "same_contrast": True,
     "jacobian_divided_by": 1.0,
+    "cascadewarp": "0.1.0",
+    "start": "network",
+    "quality": "standard",
+    "affine_only": False,
+    "smoothness": 0.5,
+    "weights_sha256": None,
+    "masks": [],
+    "created": "2026-01-01T00:00:00",
+    "versions": {},
+    "overlap": 1.0,
+    "local_correlation": 0.9,
 }
 
 
@@ -44,18 +56,19 @@ def knownTransform(fixed, moving, affineOnly):
 
 
 def addKnownResult(fixed, moving, affineOnly=False, report=REPORT):
-    grids = [images.worldGrid(volume) for volume in (fixed, moving)]
+    placed = {"fixed": Placed.onScreen(fixed), "moving": Placed.onScreen(moving)}
+    grids = [each.grid for each in placed.values()]
     fixedImage, movingImage = (
         take_image(frames.toEngine("image", images.readVoxels(volume, grid), grid), "image")
         for volume, grid in zip((fixed, moving), grids)
     )
     known = knownTransform(fixedImage, movingImage, affineOnly)
-    warped = sitk.GetArrayFromImage(sitk.Resample(movingImage, fixedImage, known))
-    node = transforms.createTransformNode(transform_arrays(known), *grids, transforms.worldToLocal(moving))
-    outputs = {"warped": warped, "jacobian": np.ones_like(warped), "subtraction": warped - 3}
-    result = addResult(node, outputs, report, fixed, moving, grids[0])
-    sides = {"fixed": placement.describe(fixed, grids[0]), "moving": placement.describe(moving, grids[1])}
-    placement.store(result, sides, transform_arrays(known))
+    warped, arrays = sitk.Resample(movingImage, fixedImage, known), transform_arrays(known)
+    node = transforms.createTransformNode(arrays, *grids, transforms.worldToLocal(images.anchor(moving)))
+    result = addResult(node, report, fixed, moving)
+    placement.store(result, {side: each.describe() for side, each in placed.items()}, arrays)
+    for name, image in (("warped", warped), ("jacobian", warped * 0 + 1), ("subtraction", warped - 3)):
+        addImages(result, image_arrays(name, image), grids[0])
     return result
 
 

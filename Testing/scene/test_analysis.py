@@ -16,6 +16,7 @@ from CascadeWarpLib.jobs.job import CanceledError
 from CascadeWarpLib.jobs.phases import startPhases
 from CascadeWarpLib.scene import images, labels, review
 from CascadeWarpLib.scene.results import Result
+from CascadeWarpLib.scene.views import View
 
 
 def addLike(volume, values, name, className="vtkMRMLScalarVolumeNode"):
@@ -109,7 +110,7 @@ def test_overlapping_segments_keep_their_names_and_colors_and_are_measured(scene
     quality = rows(analysis.quality(**scoring, movingLandmarks=points).wait())
     assert float(quality["Dice, tumor"][0]) < float(quality["Dice, tumor"][1]) == 1
     assert float(quality["Error of 2 landmarks, mean (mm)"][1]) < 0.01
-    fixedMl, movingMl, *_others = rows(analysis.volumeChange(copy).wait())["liver"]
+    fixedMl, movingMl, *_others = rows(analysis.volumeChange(copy, "fixed", original).wait())["liver"]
     assert float(fixedMl) == pytest.approx(mine.sum() / 1000, rel=0.002)
     assert float(movingMl) == pytest.approx(box(moving, 0.3).sum() / 1000, rel=0.06)
 
@@ -191,7 +192,7 @@ def test_a_label_map_stays_one_and_outputs_sit_in_their_images_study(scene, work
     copy = analysis.carry(addLike(moving, 7 * box(moving, 0.3), "lungs", "vtkMRMLLabelMapVolumeNode")).wait()
     assert (copy.GetClassName(), set(np.unique(voxels(copy)))) == ("vtkMRMLLabelMapVolumeNode", {0, 7})
     outputs = copy, analysis.invert().wait(), analysis.volumeChange(copy).wait(), analysis.quality().wait()
-    assert {hierarchy.GetItemParent(hierarchy.GetItemByDataNode(node)) for node in outputs} == {study}
+    assert {hierarchy.GetItemAncestorAtLevel(hierarchy.GetItemByDataNode(node), "Study") for node in outputs} == {study}
     addKnownResult(fixed, moving)
     assert [node.GetScene() is scene for node in outputs] == [True, False, False, False]  # no stale figures
 
@@ -246,7 +247,7 @@ def test_the_checkerboard_alternates_and_the_grid_leaves_nothing_behind(scene):
     voxels(fixed)[0, 0, 0] = 1
     result = addKnownResult(fixed, moving)
     result.warped.GetDisplayNode().SetWindowLevelMinMax(-2, -1)
-    review.updateCheckerboard(result)
+    review.prepare(result, View.CHECKERBOARD)
     assert voxels(result.checkerboard)[2, 2, 2:22:6].tolist() == [255, 0, 255, 0]
     count = scene.GetNumberOfNodes()
     review.showGrid(result)

@@ -8,8 +8,8 @@ from known import GEOMETRIES, REPORT, addKnownResult, addPair
 from scenes import addVolume, bend, matrix, mismatch, putUnder, saveAndReload, voxels, waves
 
 from CascadeWarpLib.application import summary
-from CascadeWarpLib.scene import images, views
-from CascadeWarpLib.scene.results import Result
+from CascadeWarpLib.scene import colors, images, views
+from CascadeWarpLib.scene.results import Result, removeResult
 
 
 @pytest.mark.parametrize("affineOnly", [False, True])
@@ -75,7 +75,10 @@ def test_outputs_say_their_direction_and_sit_in_the_fixed_images_study(scene):
         "Jacobian prior to current",
         "current minus warped prior",
     ]
-    assert {hierarchy.GetItemParent(hierarchy.GetItemByDataNode(node)) for node in outputs} == {study}
+    (folder,) = {hierarchy.GetItemParent(hierarchy.GetItemByDataNode(node)) for node in outputs}
+    assert (hierarchy.GetItemName(folder), hierarchy.GetItemParent(folder)) == ("prior on current", study)
+    removeResult(addKnownResult(fixed, moving))
+    assert hierarchy.GetNumberOfItemChildren(study) == 1
 
 
 def test_registering_again_replaces_the_result_and_leaks_no_node(scene):
@@ -121,26 +124,27 @@ def test_the_warped_image_is_shown_in_the_fixed_images_polarity(scene, negatives
     assert result.warped.GetDisplayNode().GetInvertDisplayScalarRange() == inverted
 
 
-def displayedRgb(jacobian, values):
+def displayedRgba(jacobian, values):
     display = jacobian.GetDisplayNode()
     source = vtk.vtkTrivialProducer()
     source.SetOutput(images.imageDataFromArray(np.array([[values]], np.float32)))
     display.SetInputImageDataConnection(source.GetOutputPort())
     producer = display.GetOutputImageDataConnection().GetProducer()
     producer.Update()
-    return np.array([producer.GetOutput().GetPointData().GetScalars().GetTuple(i)[:3] for i in range(len(values))])
+    return np.array([producer.GetOutput().GetPointData().GetScalars().GetTuple(i) for i in range(len(values))])
 
 
-def test_the_jacobian_diverges_from_one_and_folding_has_its_own_color_also_after_reloading(scene, tmp_path):
+def test_the_jacobian_diverges_from_one_and_the_air_is_clear_also_after_reloading(scene, tmp_path):
     result = addKnownResult(*addPair(scene))
     reloadedScene = saveAndReload(scene, tmp_path)
     for jacobian in (result.jacobian, reloadedScene.GetFirstNodeByName(result.jacobian.GetName())):
-        negative, zero, tiny, smaller, same, larger, huge = displayedRgb(jacobian, [-3, 0, 0.1, 0.8, 1, 1.25, 9])
-        assert np.ptp(same) < 10
-        assert all(blue > red + 100 for red, _, blue in (tiny, smaller))
-        assert all(red > blue + 100 for red, _, blue in (larger, huge))
-        assert np.array_equal(negative, zero)
-        assert min(zero[:2]) > 200 > zero[2]
+        colors.reapplyThreshold(jacobian)
+        air, tiny, smaller, same, larger, huge = displayedRgba(jacobian, [np.nan, 0.1, 0.8, 1, 1.25, 9])
+        assert np.ptp(same[:3]) < 10
+        assert all(blue > red + 100 for red, _, blue, _ in (tiny, smaller))
+        assert all(red > blue + 100 for red, _, blue, _ in (larger, huge))
+        assert (air[3], tiny[3], huge[3]) == (0, 255, 255)
+        assert jacobian.GetDisplayNode().GetWindowLevelMin() == 0.5
         assert "moving/fixed" in slicer.vtkSlicerColorLogic.GetColorLegendDisplayNode(jacobian).GetTitleText()
 
 

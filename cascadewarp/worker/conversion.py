@@ -3,7 +3,10 @@
 import numpy as np
 import SimpleITK as sitk
 
-from cascadewarp.results.itk_transform import split_transform
+from cascadewarp.files.segments import Segment
+from cascadewarp.results.itk_transform import field_raster, split_transform
+from cascadewarp.tensors.raster import Raster
+from cascadewarp.worker.messages import Message
 
 
 def take_image(arrays: dict[str, np.ndarray], name: str) -> sitk.Image:
@@ -18,13 +21,36 @@ def take_image(arrays: dict[str, np.ndarray], name: str) -> sitk.Image:
     return image
 
 
+def take_field(arrays: dict[str, np.ndarray]) -> Raster | None:
+    """The one that `transform_arrays` put there."""
+    return field_raster(take_image(arrays, "field")) if "field" in arrays else None
+
+
+def take_layers(arrays: dict[str, np.ndarray], name: str) -> list[sitk.Image]:
+    """The images `name.0`, `name.1`, ..."""
+    layers: list[sitk.Image] = []
+    while (key := f"{name}.{len(layers)}") in arrays:
+        layers.append(take_image(arrays, key))
+    return layers
+
+
+def take_segments(request: Message, name: str) -> list[Segment]:
+    """They come as layers, and as a list of [layer, value, title] under `name`."""
+    layers = take_layers(request.arrays, name)
+    return [Segment(layers[layer], value, title) for layer, value, title in request.values.get(name, [])]
+
+
+def image_arrays(name: str, image: sitk.Image, copy: bool = True) -> dict[str, np.ndarray]:
+    """The reverse of `take_image`. Without `copy`, the arrays are valid only while `image` lives."""
+    n = image.GetDimension()
+    index_to_physical = np.eye(n + 1)
+    index_to_physical[:-1, :-1] = np.reshape(image.GetDirection(), (n, n)) * image.GetSpacing()
+    index_to_physical[:-1, -1] = image.GetOrigin()
+    pixels = sitk.GetArrayFromImage(image) if copy else sitk.GetArrayViewFromImage(image)
+    return {name: pixels, f"{name}.grid": index_to_physical}
+
+
 def transform_arrays(transform: sitk.Transform) -> dict[str, np.ndarray]:
     """`affine`, a homogeneous matrix, and if there is one the displacement `field` that is applied before it."""
     affine_mm, vectors_mm = split_transform(transform)
-    if vectors_mm is None:
-        return {"affine": affine_mm}
-    n = vectors_mm.GetDimension()
-    index_to_physical = np.eye(n + 1)
-    index_to_physical[:-1, :-1] = np.reshape(vectors_mm.GetDirection(), (n, n)) * vectors_mm.GetSpacing()
-    index_to_physical[:-1, -1] = vectors_mm.GetOrigin()
-    return {"affine": affine_mm, "field": sitk.GetArrayFromImage(vectors_mm), "field.grid": index_to_physical}
+    return {"affine": affine_mm} | ({} if vectors_mm is None else image_arrays("field", vectors_mm))

@@ -1,121 +1,159 @@
-"""What a host can ask of the worker: `register {options, transform_only}`, or something about a finished registration.
+"""What a host can ask of the worker. Each job is a function named after the kind of its request.
 
-The worker keeps nothing, so each of the latter brings the registration along: the images `fixed` and `moving`, the
-arrays of `transform_arrays`, and the `report`. Segments come as the images `name.0`, `name.1`, ... and as a list of
-[layer, value, title] under `name`.
+A request lists under `needs` the session's keys that it uses, and under `keys` which of them is the "fixed" study, the
+"moving" study and the "result".
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import SimpleITK as sitk
 
+from cascadewarp import pipeline
 from cascadewarp.errors import InputError
-from cascadewarp.files.reading import read_image
-from cascadewarp.files.segments import Segment
+from cascadewarp.files.conversion import to_image
 from cascadewarp.hardware.devices import choose_device, describe_device
-from cascadewarp.pipeline import register
-from cascadewarp.results.itk_transform import field_raster, to_transform
+from cascadewarp.results.itk_transform import to_transform
 from cascadewarp.results.page import report_html
-from cascadewarp.results.report import Report
 from cascadewarp.results.result import Result
 from cascadewarp.results.volumes import lung_segments, volume_change
-from cascadewarp.worker.conversion import take_image, transform_arrays
+from cascadewarp.worker.conversion import (
+    image_arrays,
+    take_field,
+    take_image,
+    take_layers,
+    take_segments,
+    transform_arrays,
+)
 from cascadewarp.worker.messages import Message
+from cascadewarp.worker.overlays import overlay
+from cascadewarp.worker.session import Session
 
-Send = Callable[[Message], None]
+type Send = Callable[[Message], None]  # raises if the job was canceled
 
-_INPUTS = ("fixed", "moving", "fixed_mask", "moving_mask")
-_OUTPUTS = {"warped": "Warping the image", "jacobian": "Computing the Jacobian", "subtraction": "Subtracting"}
-_REGISTRATION_SHARE = 0.75  # of the progress bar; the outputs take the rest
+_IMAGES: dict[str, tuple[str, Callable[[Result], sitk.Image | None]]] = {
+    "overlay": ("Computing the Jacobian", lambda result: overlay(to_image(result.deformation.jacobian), result)),
+    "jacobian": ("Computing the Jacobian", lambda result: result.jacobian),
+    "warped": ("Warping the image", lambda result: result.warped),
+    "subtraction": ("Subtracting", lambda result: result.subtraction),
+}
 
 
-def run(request: Message, send: Send) -> None:
-    """Sends the progress and last the result. `send` raises if the job was canceled."""
-    if request.kind == "register":
-        _register(request, send)
+@dataclass(frozen=True)
+class Call:
+    """One request, with the means to answer it."""
+
+    request: Message
+    session: Session
+    send: Send
+
+    @property
+    def values(self) -> dict[str, Any]:
+        return self.request.values
+
+    @property
+    def result(self) -> Result:
+        return self.session.result(self.values["keys"])
+
+    def progress(self, fraction: float, stage: str) -> None:
+        self.send(Message("progress", {"fraction": float(fraction), "stage": stage}))
+
+    def answer(self, arrays: dict[str, Any] | None = None, **values: Any) -> None:
+        self.send(Message("result", values, arrays or {}))
+
+    def answer_with_images(self, result: Result, arrays: dict[str, Any], **values: Any) -> None:
+        """Adds those named under `images` that the result has."""
+        names, made = self.values["images"], []
+        for index, name in enumerate(names):
+            stage, make = _IMAGES[name]
+            self.progress(max(index / len(names), 0.95 * bool(arrays)), stage)
+            if (image := make(result)) is not None:
+                made.append(image)  # which keeps its view valid
+                arrays = arrays | image_arrays(name, image, copy=False)
+        self.answer(arrays, **values)
+
+
+def run(request: Message, session: Session, send: Send) -> None:
+    """Sends the progress and last the result, or else the keys that the session lacks."""
+    if request.values.get("is_latest"):
+        session.name_latest(request.values["keys"]["result"])
+    session.latest = None
+    if missing := session.missing(request.values["needs"]):
+        send(Message("missing", {"keys": missing}))
         return
-    job, stage = {
-        "inverse": (_inverse, "Inverting"),
-        "carry": (_carry, "Carrying across"),
-        "volumes": (_volumes, "Measuring"),
-        "quality": (_quality, "Measuring"),
-    }[request.kind]
-    fixed, moving = (read_image(take_image(request.arrays, side), f"{side} image") for side in ("fixed", "moving"))
-    send(_progress(0.3, stage))
-    send(job(_result(request, fixed, moving), request))
+    try:
+        _JOBS[request.kind](Call(request, session, send))
+    finally:
+        session.trim()
 
 
-def _progress(fraction: float, stage: str) -> Message:
-    return Message("progress", {"fraction": float(fraction), "stage": stage})
+def register(call: Call) -> None:
+    """With `options`, and perhaps the images `fixed_mask` and `moving_mask` and the arrays of a starting transform."""
+    options, arrays = call.values["options"], call.request.arrays
+    fixed, moving = call.session.studies(call.values["keys"])
+    masks: dict[str, Any] = {name: take_image(arrays, name) for name in ("fixed_mask", "moving_mask") if name in arrays}
+    device = choose_device(options.get("device", "auto"), fixed.dimension)
+    call.send(Message("device", {"name": describe_device(device)}))
+    if "affine" in arrays:
+        options["start"] = to_transform(arrays["affine"], take_field(arrays))
+    result = pipeline.register(fixed, moving, **masks, **options, progress=call.progress)
+    call.session.latest = result
+    call.answer_with_images(result, transform_arrays(result.transform), report=result.report)
 
 
-def _register(request: Message, send: Send) -> None:
-    options = request.values["options"]
-    images: dict[str, Any] = {name: take_image(request.arrays, name) for name in _INPUTS if name in request.arrays}
-    device = choose_device(options.get("device", "auto"), images["fixed"].GetDimension())
-    send(Message("device", {"name": describe_device(device)}))
-    result = register(
-        **images, **options, progress=lambda fraction, stage: send(_progress(_REGISTRATION_SHARE * fraction, stage))
-    )
-    arrays = transform_arrays(result.transform)
-    for index, (name, stage) in enumerate(() if request.values["transform_only"] else _OUTPUTS.items()):
-        send(_progress(_REGISTRATION_SHARE + (1 - _REGISTRATION_SHARE) * index / len(_OUTPUTS), stage))
-        if (image := getattr(result, name)) is not None:
-            arrays[name] = sitk.GetArrayViewFromImage(image)  # valid while `result` keeps the image
-    send(Message("result", {"report": result.report}, arrays))
+def images(call: Call) -> None:
+    call.answer_with_images(call.result, {})
 
 
-def _result(request: Message, fixed: sitk.Image, moving: sitk.Image, prefix: str = "") -> Result:
-    arrays, name = request.arrays, f"{prefix}field"
-    affine_mm = arrays[f"{prefix}affine"]
-    field = field_raster(take_image(arrays, name)) if name in arrays else None
-    return Result(
-        fixed, moving, to_transform(affine_mm, field), Report.from_json(request.values["report"]), affine_mm, field
-    )
+def inverse(call: Call) -> None:
+    call.progress(0.3, "Inverting")
+    forward = call.result.deformation
+    residual = forward.round_trip_error(forward.inverse)
+    call.answer(transform_arrays(forward.inverse.transform), residual=residual, unit=forward.distance_unit)
 
 
-def _inverse(result: Result, _request: Message) -> Message:
-    forward, inverse = result.deformation, result.deformation.inverse
-    values = {"residual": forward.round_trip_error(inverse), "unit": forward.distance_unit}
-    return Message("result", values, transform_arrays(inverse.transform))
+def carry(call: Call) -> None:
+    """Takes `points`, or the layers `source`, to the image `to`."""
+    call.progress(0.3, "Carrying across")
+    deformation, arrays, to = call.result.deformation, call.request.arrays, call.values["to"]
+    if "points" in arrays:
+        call.answer({"points": deformation.carry_points(arrays["points"], to)})
+        return
+    carried = deformation.carry_layers(take_layers(arrays, "source"), to, call.values["labels"])
+    parts = (image_arrays(f"carried.{index}", layer, copy=False) for index, layer in enumerate(carried))
+    call.answer({name: array for part in parts for name, array in part.items()}, layers=len(carried))
 
 
-def _carry(result: Result, request: Message) -> Message:
-    """Takes `points`, or the images `source.0`, `source.1`, ..., to the image `to`."""
-    deformation, to = result.deformation, request.values["to"]
-    if "points" in request.arrays:
-        return Message("result", {}, {"points": deformation.carry_points(request.arrays["points"], to)})
-    carried = deformation.carry_layers(_layers(request, "source"), to, request.values["labels"])
-    return Message("result", {}, {str(index): sitk.GetArrayFromImage(layer) for index, layer in enumerate(carried)})
-
-
-def _volumes(result: Result, request: Message) -> Message:
-    """Of the segments `labels` on the image `on`, or without them of the lungs."""
-    segments = _segments(request, "labels") or lung_segments(result.fixed)
-    if not segments:
+def volumes(call: Call) -> None:
+    """Of the segments `fixed_labels` and `moving_labels`, or without either of the lungs."""
+    call.progress(0.3, "Measuring")
+    result, scoring = call.result, _scoring(call.request)
+    if scoring["fixed_labels"] or scoring["moving_labels"]:
+        report = result.scored(**scoring).report
+        if report.volume_change is None:  # the outlines have shown that it failed
+            raise InputError(" ".join(report.warnings))
+        call.answer(rows=report.volume_change)
+    elif lungs := lung_segments(result.fixed):
+        call.answer(rows=volume_change(result.deformation, lungs, earlier=result.report.earlier))
+    else:
         raise InputError("Choose the segments to measure; only in a chest CT are the lungs found without them.")
-    return Message("result", {"rows": volume_change(result.deformation, segments, request.values.get("on", "fixed"))})
 
 
-def _quality(result: Result, request: Message) -> Message:
-    """Scored by any labels, landmarks and `reverse.` transform in the request; with `page`, also as HTML."""
-    scoring: dict[str, Any] = {name: _segments(request, name) or None for name in ("fixed_labels", "moving_labels")}
-    scoring |= {name: request.arrays.get(name) for name in ("fixed_landmarks", "moving_landmarks")}
-    if "reverse.affine" in request.arrays:
-        scoring["reverse"] = _result(request, result.moving, result.fixed, "reverse.")
-    scored = result.scored(**scoring)
-    page = report_html(scored.record, scored.pictures()) if request.values["page"] else None
-    return Message("result", {"record": scored.record, "page": page})
+def quality(call: Call) -> None:
+    """Scored by any labels, landmarks and `reverse` result in the request; with `page`, also as HTML."""
+    call.progress(0.3, "Measuring")
+    reverse = call.values["reverse"] and call.session.result(call.values["reverse"])
+    scored = call.result.scored(**_scoring(call.request), reverse=reverse)
+    scored = replace(scored, report=replace(scored.report, inputs=call.values["names"]))
+    call.answer(
+        record=scored.record, page=report_html(scored.record, scored.pictures()) if call.values["page"] else None
+    )
 
 
-def _layers(request: Message, name: str) -> list[sitk.Image]:
-    layers: list[sitk.Image] = []
-    while (key := f"{name}.{len(layers)}") in request.arrays:
-        layers.append(take_image(request.arrays, key))
-    return layers
+def _scoring(request: Message) -> dict[str, Any]:
+    scoring: dict[str, Any] = {name: take_segments(request, name) or None for name in ("fixed_labels", "moving_labels")}
+    return scoring | {name: request.arrays.get(name) for name in ("fixed_landmarks", "moving_landmarks")}
 
 
-def _segments(request: Message, name: str) -> list[Segment]:
-    layers = _layers(request, name)
-    return [Segment(layers[layer], value, title) for layer, value, title in request.values.get(name, [])]
+_JOBS = {job.__name__: job for job in (register, images, inverse, carry, volumes, quality)}

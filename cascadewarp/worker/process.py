@@ -4,9 +4,9 @@ It speaks over its standard input and output, and ends as soon as its input clos
 After a greeting line, both sides send the messages of `messages.py`. The worker's first is `ready`; if it ends
 before that, PyTorch did not load.
 
-    host -> worker   one of the jobs in `jobs.py`, cancel
+    host -> worker   one of the jobs in `jobs.py`; and, with no answer, supply {key}, forget, cancel
     worker -> host   device {name}, progress {fraction, stage}, and last one of
-                     result, refused {text}, error {text, details}, canceled
+                     result, missing {keys}, refused {text}, error {text, details}, canceled
 """
 
 import gc
@@ -41,8 +41,11 @@ def main() -> None:
 
     found, needed = ([int(part) for part in version.split(".")[:2]] for version in (torch.__version__, OLDEST_TORCH))
     if found < needed:
-        sys.exit(f"version {torch.__version__} is older than {OLDEST_TORCH}")
+        # Said before the exit begins, since the host stops listening as soon as the pipe closes.
+        print(f"version {torch.__version__} is older than {OLDEST_TORCH}", file=sys.stderr, flush=True)
+        sys.exit(1)
     from cascadewarp.worker import jobs
+    from cascadewarp.worker.session import Session
 
     gc.freeze()
     gc.enable()
@@ -53,9 +56,19 @@ def main() -> None:
             raise _CanceledError
         message.write(outgoing)
 
+    session = Session()
+
+    def serve(message: Message) -> None:
+        if message.kind == "supply":
+            session.supply(message)
+        elif message.kind == "forget":
+            session.clear()
+        else:
+            jobs.run(message, session, send)
+
     while True:
         try:
-            jobs.run(requests.get(), send)
+            serve(requests.get())
         except _CanceledError:
             Message("canceled").write(outgoing)
         except cascadewarp.InputError as error:
@@ -84,7 +97,7 @@ def _listen(incoming: IO[bytes], requests: queue.SimpleQueue[Message], canceled:
             else:
                 canceled.clear()
                 requests.put(message)
-            del message  # an idle worker holds no images
+            del message  # or the session could not let go of its images
     except (EOFError, OSError):
         os._exit(0)
     except Exception:

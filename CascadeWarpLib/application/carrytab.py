@@ -1,0 +1,65 @@
+"""The Carry tab: taking data from one image to the other."""
+
+import slicer
+from slicer.i18n import tr as _
+
+from CascadeWarpLib.application import layouts
+from CascadeWarpLib.application.desk import Desk
+from CascadeWarpLib.scene import carried, views
+from CascadeWarpLib.scene.results import Result
+
+
+class CarryTab:
+    def __init__(self, desk: Desk) -> None:
+        self._desk, self._ui = desk, desk.ui
+        form, on = desk.addTab(_("Carry")), desk.onResult
+        toolTip = _("A segmentation, label map, volume, model or markups that belongs to one of the two images.")
+        form.row(form.selector("carried", toolTip), label=_("Data:"))
+        form.row(
+            form.button(
+                "toFixedButton",
+                _("To fixed image"),
+                _("Make a copy of data of the moving image on the fixed image."),
+                on(self._onCarry, "fixed"),
+            ),
+            form.button(
+                "toMovingButton",
+                _("To moving image"),
+                _("Make a copy of data of the fixed image on the moving image."),
+                on(self._onCarry, "moving"),
+            ),
+        )
+        toolTip = _("Make the transform that puts the fixed image on the moving one, and measure its residual error.")
+        form.row(form.button("inverseButton", _("Inverse transform"), toolTip, on(self._onInverse)))
+        self._page = desk.ui.carried.parent()
+
+    def update(self) -> None:
+        if (result := self._desk.result) is None:
+            return
+        self._page.enabled = self._desk.isIdle and not result.failed
+        node = self._desk.parameters.carried
+        side = node and carried.sideOf(node, result)
+        self._ui.toFixedButton.enabled = node is not None and side != "fixed"
+        self._ui.toMovingButton.enabled = node is not None and side != "moving"
+
+    def _onCarry(self, to: str, result: Result) -> None:
+        source = self._desk.parameters.carried
+
+        def show(copy: slicer.vtkMRMLNode) -> None:
+            image = result.displayable(to)
+            if to == "moving":  # the linked views are all in the fixed image's space
+                layouts.leaveOwnLayout()
+            fit = not layouts.isOnScreen(image)
+            views.showCarried(copy, source, image)
+            layouts.showImage(image, fit)
+            hidden = not source.IsA("vtkMRMLVolumeNode")
+            self._sayCreated(copy, _("The original is hidden, and unchanged.") if hidden else "")
+
+        self._desk.start(self._desk.logic.analyze(result).carry(source, to), show)
+
+    def _onInverse(self, result: Result) -> None:
+        job = self._desk.logic.analyze(result).invert()
+        self._desk.start(job, lambda node: self._sayCreated(node, node.GetDescription()))
+
+    def _sayCreated(self, node: slicer.vtkMRMLNode, remark: str | None) -> None:
+        self._desk.say(_("Created '{name}'.").format(name=node.GetName()) + " " + (remark or ""))

@@ -1,0 +1,87 @@
+"""What the parts of the panel share: the widgets, the settings, the chosen result and the one running job."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import qt
+import slicer
+from slicer.i18n import tr as _
+
+from CascadeWarpLib.application import controls, summary
+from CascadeWarpLib.application.logic import RegistrationLogic
+from CascadeWarpLib.application.runner import Runner
+from CascadeWarpLib.jobs.job import Job
+from CascadeWarpLib.scene import choosing
+from CascadeWarpLib.scene.results import Result
+
+
+class Desk:
+    """`changed` is called after each click and each step of a job, and should update every part of the panel."""
+
+    def __init__(self, ui: Any, logic: RegistrationLogic, changed: Callable[[], None]) -> None:
+        self.ui, self.logic, self.changed = ui, logic, changed
+        self.parameters: Any = None
+        self.runner = Runner(ui, changed)
+
+    @property
+    def result(self) -> Result | None:
+        """Always one of the two images that are chosen."""
+        if self.parameters is None:
+            return None
+        transform = self.parameters.resultTransform
+        return choosing.resultFor(self.parameters.fixed, self.parameters.moving, transform and Result(transform))
+
+    @property
+    def isIdle(self) -> bool:
+        return self.runner.job is None
+
+    def choose(self, result: Result) -> None:
+        parameters = self.parameters
+        with slicer.util.NodeModify(parameters):
+            if parameters.fixed is not result.fixed:
+                parameters.setOthers([])
+                parameters.fixedMask = parameters.fixedLabels = parameters.fixedLandmarks = None
+            elif result.moving in parameters.others() and parameters.moving is not None:
+                parameters.setOthers([parameters.moving, *parameters.others()])  # the same images stay chosen
+            if parameters.moving is not result.moving:
+                parameters.movingMask = parameters.movingLabels = parameters.movingLandmarks = None
+                parameters.startTransform = None
+            parameters.fixed, parameters.moving = result.fixed, result.moving
+            parameters.resultTransform = result.transform
+
+    def addTab(self, title: str) -> controls.Form:
+        page = qt.QWidget()
+        self.ui.tabs.addTab(page, title)
+        return controls.Form(self.ui, page)
+
+    def action(self, function: Callable[..., object], *arguments: Any) -> Callable[[], None]:
+        """A slot that calls `function`, and says why if that fails."""
+        return functools.partial(self._run, functools.partial(function, *arguments))
+
+    def onResult(self, function: Callable[..., object], *arguments: Any) -> Callable[[], None]:
+        """As `action`, with the chosen result as the last argument."""
+        return self.action(lambda: self.result and function(*arguments, self.result))
+
+    def start[Outcome](self, job: Job[Outcome], done: Callable[[Outcome], None]) -> None:
+        self.runner.start(job, done, self.fail)
+
+    def say(self, *sentences: str) -> None:
+        controls.setText(self.ui.noteLabel, "".join(map(summary.describeNote, filter(None, sentences))))
+
+    def fail(self, error: Exception) -> None:
+        controls.setText(self.ui.noteLabel, summary.describeError(error, _("Not done.")))
+
+    def askForFile(self, title: str, name: str, pattern: str) -> str:
+        """Empty if the user cancels."""
+        qt.QApplication.changeOverrideCursor(qt.QCursor(qt.Qt.ArrowCursor))
+        return qt.QFileDialog.getSaveFileName(self.ui.tabs, title, name, pattern)
+
+    def _run(self, function: Callable[[], object]) -> None:
+        self.say()
+        try:
+            with slicer.util.WaitCursor():
+                function()
+        except Exception as error:
+            self.fail(error)
+        self.changed()

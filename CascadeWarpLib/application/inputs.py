@@ -1,0 +1,182 @@
+"""The top of the panel: choosing images and options, and the Register button."""
+
+from collections.abc import Callable
+from typing import Any
+
+import slicer
+from slicer.i18n import tr as _
+
+from cascadewarp import InputError
+from CascadeWarpLib.application import controls, samples, summary
+from CascadeWarpLib.application.desk import Desk
+from CascadeWarpLib.jobs.job import Job
+from CascadeWarpLib.jobs.phases import PhaseResult, findSequence
+from CascadeWarpLib.jobs.registration import MODULE_FOR_DIMENSION, Results, checkInputs
+from CascadeWarpLib.scene import choosing, nodes
+from CascadeWarpLib.scene.images import dimensionOf
+from CascadeWarpLib.scene.results import Result
+
+
+class Inputs:
+    """`show` puts a new result in the views."""
+
+    def __init__(self, desk: Desk, show: Callable[[Result], None]) -> None:
+        self._desk, self._show, self._dimension = desk, show, desk.logic.dimension
+        self._ui = ui = desk.ui
+        self._first: Result | None = None  # of the running job
+        self._isUpdating = False
+        for selector, parameter in ((ui.fixed, "fixed"), (ui.moving, "moving"), (ui.others, None)):
+            selector.nodeTypes, selector.hideChildNodeTypes = ["vtkMRMLScalarVolumeNode"], choosing.NO_IMAGES
+            selector.showChildNodeTypes = True
+            controls.bindSelector(selector, parameter)
+        self.form = controls.Form(ui, ui.advancedSection)
+        controls.addOptions(self.form, self._dimension)
+        ui.others.connect("checkedNodesChanged()", self._onOthersTicked)
+        ui.registerButton.connect("clicked()", self._onRegister)
+        ui.phasesButton.connect("clicked()", self._onPhases)
+        ui.exampleButton.connect("clicked()", self._onExample)
+        ui.swapButton.connect("clicked()", self._onSwap)
+        ui.allButton.connect("clicked()", self._onAll)
+        ui.otherModuleButton.connect("clicked()", self._onOtherModule)
+
+    @property
+    def isReady(self) -> bool:
+        return self._ui.registerButton.enabled or self._phasedVolume() is not None
+
+    def suggest(self) -> None:
+        """Fills empty selectors with images of the right kind, and with a segmentation."""
+        parameters, scene = self._desk.parameters, slicer.mrmlScene
+        if None in parameters.pair() and self._desk.result is None:
+            loaded = choosing.loadedImages(scene, self._dimension)
+            parameters.fixed, parameters.moving = choosing.suggestPair(loaded, *parameters.pair())
+        if parameters.carried is None:
+            parameters.carried = scene.GetFirstNodeByClass("vtkMRMLSegmentationNode")
+
+    def update(self) -> None:
+        ui, parameters, isIdle = self._ui, self._desk.parameters, self._desk.isIdle
+        try:
+            checkInputs(parameters.fixed, parameters.moving, self._dimension)
+            obstacle = ""
+        except InputError as error:
+            obstacle = str(error)
+        dimensions = {dimensionOf(volume) if volume else 0 for volume in parameters.pair()}
+        ui.otherModuleButton.visible = dimensions == set(MODULE_FOR_DIMENSION) - {self._dimension}
+        ui.exampleButton.visible = None in parameters.pair() or ui.otherModuleButton.visible
+        phased = findSequence(self._phasedVolume())
+        controls.setText(ui.obstacleLabel, "" if phased else obstacle)
+        ui.phasesButton.visible = bool(phased) and isIdle
+        if phased:
+            ui.phasesButton.text = _("Register all {count} phases").format(count=phased[1].GetNumberOfDataNodes())
+        count = 1 + len(parameters.others())
+        ui.registerButton.text = _("Register") if count == 1 else _("Register {count} images").format(count=count)
+        ui.registerButton.enabled, ui.registerButton.visible = not obstacle and isIdle, isIdle
+        ui.inputsFrame.enabled = ui.advancedSection.enabled = isIdle
+        ui.smoothness.enabled = not (parameters.affineOnly or parameters.rigidOnly)
+        ui.start.enabled = parameters.startTransform is None
+        self._updateLists(parameters)
+
+    def _updateLists(self, parameters: Any) -> None:
+        ui, candidates = self._ui, self._candidates()
+        volumes = nodes.nodesOfClass("vtkMRMLScalarVolumeNode", slicer.mrmlScene)
+        pictures = [node for node in choosing.pictures(slicer.mrmlScene) if node not in parameters.pair()]
+        self._isUpdating = True
+        for selector, hidden in (
+            (ui.fixed, pictures),
+            (ui.moving, pictures),
+            (ui.carried, [node for node in pictures if node is not parameters.carried]),
+            (ui.others, [node for node in volumes if node not in candidates]),
+        ):
+            if list(selector.sortFilterProxyModel().hiddenNodeIDs) != (ids := [node.GetID() for node in hidden]):
+                selector.sortFilterProxyModel().hiddenNodeIDs = ids
+        for volume in candidates:
+            (ui.others.check if volume in parameters.others() else ui.others.uncheck)(volume)
+        self._isUpdating = False
+        ui.others.visible = ui.othersLabel.visible = ui.allButton.visible = bool(candidates)
+
+    def _candidates(self) -> list[slicer.vtkMRMLScalarVolumeNode]:
+        pair = self._desk.parameters.pair()
+        loaded = [] if None in pair else choosing.loadedImages(slicer.mrmlScene, self._dimension)
+        return [volume for volume in loaded if volume not in pair]
+
+    def _onOthersTicked(self) -> None:
+        if not self._isUpdating and self._desk.parameters is not None and not slicer.mrmlScene.IsBatchProcessing():
+            self._desk.parameters.setOthers(list(self._ui.others.checkedNodes()))
+
+    def _onAll(self) -> None:
+        candidates, parameters = self._candidates(), self._desk.parameters
+        parameters.setOthers([] if set(candidates) == set(parameters.others()) else candidates)
+
+    def _onRegister(self) -> None:
+        logic, parameters = self._desk.logic, self._desk.parameters
+        movings = [parameters.moving, *parameters.others()]
+        self._start(lambda: logic.startAll(parameters.fixed, movings, fullJacobian=False, **parameters.options()))
+
+    def _onPhases(self) -> None:
+        logic, parameters = self._desk.logic, self._desk.parameters
+        options = parameters.options() | {"fixedMask": None, "movingMask": None}
+        self._start(lambda: logic.startPhases(parameters.fixed, self._phasedVolume(), **options))
+
+    def _phasedVolume(self) -> slicer.vtkMRMLScalarVolumeNode | None:
+        """The moving image if it shows a sequence, or else the fixed one if it does and is the only image."""
+        parameters = self._desk.parameters
+        volume = parameters.moving or parameters.fixed
+        return volume if parameters.fixed and findSequence(volume) else None
+
+    def _start(self, begin: Callable[[], Job[Any]]) -> None:
+        self._first = None
+        self.say("")
+        self._desk.say()
+        self._ui.advancedSection.collapsed = True  # or the verdict would be out of sight
+        try:
+            with slicer.util.WaitCursor():
+                job = begin()
+            self._desk.runner.start(job, self._onDone, self._onFailed, self._onArrived)
+        except Exception as error:
+            self._onFailed(error)
+            self._desk.changed()
+
+    def _onArrived(self, result: Result) -> None:
+        """The first is shown, and shown again once it has its images. The others only join the list."""
+        if self._first is None:
+            self._first = result
+            self._desk.choose(result)
+        if result.exists and result == self._desk.result:
+            self._show(result)
+
+    def _onDone(self, outcome: Results | PhaseResult) -> None:
+        if isinstance(outcome, PhaseResult):
+            self.say(summary.describePhases(outcome))
+            self._desk.logic.show(outcome)
+        else:
+            self.say(summary.describeRefusals(outcome))
+
+    def _onFailed(self, error: Exception) -> None:
+        self.say(summary.describeError(error, _("Not registered.") if self._first is None else _("Not finished.")))
+
+    def say(self, richText: str) -> None:
+        controls.setText(self._ui.messageLabel, richText)
+
+    def _onExample(self) -> None:
+        parameters = self._desk.parameters
+        fixed, moving = samples.loadExample(self._dimension)
+        with slicer.util.NodeModify(parameters):
+            parameters.fixed, parameters.moving = fixed, moving
+            parameters.fixedMask = parameters.movingMask = None
+
+    def _onSwap(self) -> None:
+        parameters = self._desk.parameters
+        with slicer.util.NodeModify(parameters):
+            for suffix in ("", "Mask", "Labels", "Landmarks"):
+                fixed, moving = (parameters.getValue(side + suffix) for side in ("fixed", "moving"))
+                parameters.setValue("fixed" + suffix, moving)
+                parameters.setValue("moving" + suffix, fixed)
+            parameters.startTransform = None
+
+    def _onOtherModule(self) -> None:
+        name = MODULE_FOR_DIMENSION[dimensionOf(self._desk.parameters.fixed)]
+        if name not in slicer.util.moduleNames():
+            self.say(summary.describeNote(_("The module {name} is not loaded.").format(name=name)))
+            return
+        other = slicer.util.getModuleWidget(name).parameters
+        other.fixed, other.moving = self._desk.parameters.pair()
+        slicer.util.selectModule(name)

@@ -1,0 +1,106 @@
+"""What requests are about: studies and results, each under a key made from its content.
+
+The worker keeps them by that key, so an image crosses the pipe once, and any edit of it gives a new key.
+"""
+
+import hashlib
+import json
+import zlib
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import slicer
+
+from cascadewarp import InputError
+from cascadewarp.files.header import TAGS
+from cascadewarp.worker.messages import Message
+from CascadeWarpLib.i18n import tr as _
+from CascadeWarpLib.jobs.job import Request
+from CascadeWarpLib.scene import dicom, frames, labels, placement
+from CascadeWarpLib.scene.images import Grid
+from CascadeWarpLib.scene.placement import Placed, PlacedImage
+from CascadeWarpLib.scene.results import Result
+
+type Arrays = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Study:
+    """An image as the worker gets it."""
+
+    placed: Placed
+    supply: Message
+
+    @classmethod
+    def of(cls, placed: Placed) -> Self:
+        tags = {TAGS[keyword]: text for keyword, text in dicom.tags(placed.volume).items()}
+        return cls(placed, _supply({"tags": tags}, frames.toEngine("image", placed.voxels, placed.grid)))
+
+    @property
+    def key(self) -> str:
+        return self.supply.values["key"]
+
+    @property
+    def frameOfReference(self) -> str | None:
+        return self.supply.values["tags"].get(TAGS["FrameOfReferenceUID"])
+
+
+@dataclass(frozen=True)
+class Subject:
+    """Two studies, and the result of registering them if there is one."""
+
+    fixed: Study
+    moving: Study
+    result: Message | None = None
+
+    @classmethod
+    def of(cls, result: Result, fixedStudy: Study | None = None, movingStudy: Study | None = None) -> Self:
+        """The studies spare reading the images again."""
+        fixed, moving = PlacedImage.of(result, "fixed"), PlacedImage.of(result, "moving")
+        pair = cls(fixedStudy or Study.of(fixed), movingStudy or Study.of(moving))
+        return pair.registered(placement.transformArrays(fixed, moving), result.report)
+
+    def registered(self, transform: Arrays, report: dict[str, Any]) -> Self:
+        supply = _supply({"report": report, "studies": [self.fixed.key, self.moving.key]}, transform)
+        return type(self)(self.fixed, self.moving, supply)
+
+    @property
+    def keys(self) -> dict[str, str]:
+        keys = {"fixed": self.fixed.key, "moving": self.moving.key}
+        return keys if self.result is None else keys | {"result": self.result.values["key"]}
+
+    def request(self, kind: str, arrays: Arrays | None = None, *others: "Subject", **values: Any) -> Request:
+        """`others` are further subjects, whose `keys` are among the `values`."""
+        parts = [(each.fixed.supply, each.moving.supply, each.result) for each in (self, *others)]
+        supplies = {supply.values["key"]: supply for part in parts for supply in part if supply is not None}
+        return Request(Message(kind, {"keys": self.keys} | values, arrays or {}), supplies)
+
+
+def readLayers(
+    node: slicer.vtkMRMLNode, image: Placed, visibleOnly: bool
+) -> tuple[list[np.ndarray], list[labels.Segment]]:
+    """As `labels.readLayers`, on the grid of the image that the node lies with."""
+    layers, segments = labels.readLayers(node, image.nodeToWorld(node), image.grid, visibleOnly)
+    if not any(layer.any() for layer in layers):
+        text = _("'{name}' shows no segment within '{image}'; check which image it belongs to.")
+        raise InputError(text.format(name=node.GetName(), image=image.volume.GetName()))
+    return layers, segments
+
+
+def addSegments(arrays: Arrays, name: str, node: slicer.vtkMRMLNode, image: Placed) -> list[list[Any]]:
+    """Adds the layers of the visible segments to a request's arrays, and returns the list that goes in its values."""
+    layers, segments = readLayers(node, image, visibleOnly=True)
+    arrays |= layerArrays(name, layers, image.grid)
+    return [[segment.layer, segment.value, segment.name] for segment in segments]
+
+
+def layerArrays(name: str, layers: list[np.ndarray], grid: Grid) -> Arrays:
+    parts = (frames.toEngine(f"{name}.{index}", layer, grid) for index, layer in enumerate(layers))
+    return {key: array for part in parts for key, array in part.items()}
+
+
+def _supply(values: dict[str, Any], arrays: Arrays) -> Message:
+    sums = [[each.dtype.str, each.shape, zlib.crc32(np.ascontiguousarray(each))] for each in arrays.values()]
+    key = hashlib.sha256(json.dumps([values, sums]).encode()).hexdigest()
+    return Message("supply", values | {"key": key}, arrays)

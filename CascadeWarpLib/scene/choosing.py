@@ -1,0 +1,74 @@
+"""What the panel offers and chooses by itself: images to register, and results to read."""
+
+from datetime import date
+
+import slicer
+
+from CascadeWarpLib.scene import dicom, images, nodes
+from CascadeWarpLib.scene.results import Result, allResults, resultsOfPair
+
+type Volume = slicer.vtkMRMLScalarVolumeNode
+
+NO_IMAGES = "vtkMRMLLabelMapVolumeNode", "vtkMRMLDiffusionWeightedVolumeNode", "vtkMRMLDiffusionTensorVolumeNode"
+_PICTURE_ATTRIBUTE = "CascadeWarp.Picture"
+
+
+def markAsPicture(volume: Volume) -> None:
+    volume.SetAttribute(_PICTURE_ATTRIBUTE, "true")
+
+
+def pictures(scene: slicer.vtkMRMLScene) -> list[Volume]:
+    """The volumes that are only for looking at, such as Jacobians and subtractions. A warped image is not one."""
+    ofResults = {node for result in allResults(scene) for node in result.outputs if node is not result.warped}
+    volumes = nodes.nodesOfClass("vtkMRMLScalarVolumeNode", scene)
+    return [volume for volume in volumes if volume in ofResults or volume.GetAttribute(_PICTURE_ATTRIBUTE)]
+
+
+def loadedImages(scene: slicer.vtkMRMLScene, dimension: int) -> list[Volume]:
+    """The user's own radiographs or volumes: the latest first if all have dates, and else in the order of loading."""
+    found = [
+        volume
+        for volume in nodes.nodesOfClass("vtkMRMLScalarVolumeNode", scene)
+        if not (any(map(volume.IsA, NO_IMAGES)) or volume.GetHideFromEditors() or nodes.isOutput(volume))
+        and images.dimensionOf(volume) == dimension
+    ]
+    return latestFirst(found)
+
+
+def latestFirst(volumes: list[Volume]) -> list[Volume]:
+    """Unchanged unless all have dates."""
+    dates = {volume: dicom.acquired(volume) for volume in volumes}
+    return (
+        sorted(volumes, key=lambda volume: dates[volume] or date.min, reverse=True) if all(dates.values()) else volumes
+    )
+
+
+def suggestPair(loaded: list[Volume], fixed: Volume | None, moving: Volume | None) -> tuple[Volume | None, ...]:
+    """Fills what is None from `loadedImages`."""
+    unused = (volume for volume in loaded if volume not in (fixed, moving))
+    return fixed or next(unused, None), moving or next(unused, None)
+
+
+def listedResults(scene: slicer.vtkMRMLScene, dimension: int) -> list[Result]:
+    """Those of each fixed image together, with the latest moving image first."""
+    results = [result for result in allResults(scene) if result.fixed and images.dimensionOf(result.fixed) == dimension]
+    fixed, loaded = [result.fixed for result in results], nodes.nodesOfClass("vtkMRMLVolumeNode", scene)
+    return sorted(
+        results,
+        key=lambda result: (fixed.index(result.fixed), result.daysEarlier or 0, [*loaded, None].index(result.moving)),
+    )
+
+
+def resultFor(fixed: Volume | None, moving: Volume | None, chosen: Result | None) -> Result | None:
+    """The result to show for a pair: `chosen` if it is the pair's, or else the latest that did not fail."""
+    if chosen is not None and chosen.exists and (chosen.fixed, chosen.moving) == (fixed, moving):
+        return chosen
+    if fixed is None or moving is None or fixed.GetScene() is None:
+        return None
+    return max(reversed(resultsOfPair(fixed, moving)), key=lambda result: not result.failed, default=None)
+
+
+def usableResults(fixed: Volume) -> list[Result]:
+    """One for each image that is registered to `fixed`, in the order of `listedResults`."""
+    listed = listedResults(fixed.GetScene(), images.dimensionOf(fixed))
+    return [result for result in listed if resultFor(fixed, result.moving, None) == result]

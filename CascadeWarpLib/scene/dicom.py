@@ -1,0 +1,60 @@
+"""What Slicer knows of a volume's DICOM origin. Patient fields go to the engine, and never into the scene or a log."""
+
+import functools
+from contextlib import suppress
+from datetime import date
+from pathlib import Path
+
+import slicer
+
+from cascadewarp.files.header import TAGS
+
+
+def sourceFiles(volume: slicer.vtkMRMLVolumeNode) -> list[Path]:
+    """The DICOM files that the volume was loaded from, through the database or directly, if they are still there."""
+    from pydicom.misc import is_dicom  # not at the top, which would slow the start of Slicer
+
+    database, storage = getattr(slicer, "dicomDatabase", None), volume.GetStorageNode()
+    if (uids := volume.GetAttribute("DICOM.instanceUIDs")) and database is not None and database.isOpen:
+        names = [database.fileForInstance(uid) for uid in uids.split()]
+    elif storage is not None:
+        names = [storage.GetFileName(), *map(storage.GetNthFileName, range(storage.GetNumberOfFileNames()))]
+    else:
+        return []
+    files = [Path(name) for name in dict.fromkeys(names) if name]
+    return files if files and files[0].is_file() and is_dicom(files[0]) else []
+
+
+def tags(volume: slicer.vtkMRMLVolumeNode) -> dict[str, str]:
+    """The texts that the engine reads from a header, by keyword: from the files, or else from the subject hierarchy."""
+    files = sourceFiles(volume)
+    found = _fileTags(files[0], files[0].stat().st_mtime_ns) if files else _hierarchyTags(volume)
+    return {keyword: text for keyword, text in found.items() if text}
+
+
+def acquired(volume: slicer.vtkMRMLVolumeNode) -> date | None:
+    found = tags(volume)
+    with suppress(ValueError):
+        return date.fromisoformat(found.get("AcquisitionDate") or found.get("StudyDate", ""))
+    return None
+
+
+@functools.lru_cache(maxsize=64)
+def _fileTags(path: Path, _modified: int) -> dict[str, str]:
+    import pydicom
+
+    header = pydicom.dcmread(path, stop_before_pixels=True, specific_tags=list(TAGS))
+    return {keyword: str(header.get(keyword) or "") for keyword in TAGS}
+
+
+def _hierarchyTags(volume: slicer.vtkMRMLVolumeNode) -> dict[str, str]:
+    """A saved scene keeps these. A volume that is merely filed in a study has none."""
+    if volume.GetScene() is None or not volume.GetAttribute("DICOM.instanceUIDs"):
+        return {}
+    hierarchy, found = volume.GetScene().GetSubjectHierarchyNode(), dict.fromkeys(TAGS, "")
+    item = hierarchy.GetItemByDataNode(volume)
+    while item and item != hierarchy.GetSceneItemID():
+        for keyword in TAGS:
+            found[keyword] = found[keyword] or hierarchy.GetItemAttribute(item, f"DICOM.{keyword}")
+        item = hierarchy.GetItemParent(item)
+    return found
