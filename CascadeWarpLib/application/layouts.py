@@ -1,6 +1,6 @@
 """Arranging Slicer's views. A change of layout takes the user's slice and zoom along."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import qt
 import slicer
@@ -98,7 +98,9 @@ def showImage(volume: slicer.vtkMRMLVolumeNode, fit: bool = True) -> None:
     elif not isFilm and (not visibleViews() or (fit and current() in (_ONE_UP, _FILM_AND_TABLE))):
         fit = _setLayout(_FOUR_UP)
         slicer.app.layoutManager().sliceWidget("Red").mrmlSliceNode().SetOrientationToDefault()
-    for view in visibleViews():
+    # Slicer's own views also where they are hidden, for the user's return to them.
+    ordinary = map(slicer.app.layoutManager().sliceWidget, ["Red"] if isFilm else ["Red", "Green", "Yellow"])
+    for view in [*visibleViews(), *(filter(None, ordinary) if current() in _OWN_LAYOUTS else ())]:
         isTurned = isFilm and not views.isFacing(view.mrmlSliceNode(), volume)
         if isTurned:
             views.faceImage(view.mrmlSliceNode(), volume)
@@ -107,36 +109,42 @@ def showImage(volume: slicer.vtkMRMLVolumeNode, fit: bool = True) -> None:
 
 
 def leaveOwnLayout() -> None:
-    """Back to the user's layout, at the place that they had come to."""
+    """Back to the user's layout, at the slice that they had come to."""
     if current() not in _OWN_LAYOUTS:
         return
-    leader = None if isFollowingLesion() else next(iter(visibleViews()), None)
-    _setLayout(int(_layoutNode().GetAttribute(_RETURN_ATTRIBUTE) or 0) or _FOUR_UP)
-    if leader is not None:
+    viewpoint = _viewpoint()
+    _setLayout(_usersLayout())
+    if viewpoint is not None:
         for view in visibleViews():
-            views.followPosition(view.mrmlSliceNode(), leader.mrmlSliceNode())
+            viewpoint.applySlice(view.mrmlSliceNode())
 
 
-def showLinked(number: int, fixed: slicer.vtkMRMLVolumeNode) -> None:
-    """Opens a layout of linked views where the first of the present views is."""
-    leader = None if isFollowingLesion() else next(iter(visibleViews()), None)
-    source = slicer.vtkMRMLSliceNode()
-    if leader is not None:
-        source.CopyContent(leader.mrmlSliceNode())
+def resetLayout() -> None:
+    """As `leaveOwnLayout`, for a scene that is about to close."""
+    if current() in _OWN_LAYOUTS:
+        slicer.app.layoutManager().setLayout(_usersLayout())
+
+
+def showLinked(number: int, fixed: slicer.vtkMRMLVolumeNode, fill: Callable[[], object]) -> None:
+    """Opens a layout of linked views where the main view is. `fill` gives them their layers."""
+    viewpoint = _viewpoint()
     _setLayout(number)
     for view in visibleViews():
-        _link(view, True)
-        if leader is not None:
-            views.follow(view.mrmlSliceNode(), source, images.worldGrid(fixed).extentMm.max())
-        else:
+        _link(view, False)  # or each would pass on what its slider makes of a new volume
+    fill()
+    for view in visibleViews():
+        if viewpoint is None:
             _fit(view, fixed)
+        else:
+            viewpoint.apply(view.mrmlSliceNode(), images.worldGrid(fixed).extentMm.max())
+    for view in visibleViews():
+        _link(view, True)
 
 
 def showStudies(fixed: slicer.vtkMRMLVolumeNode, results: list[Result]) -> None:
     """The fixed image and the warped ones, as many as there are views."""
-    results = results[: len(views.STUDY_VIEWS) - 1]
-    showLinked(_STUDIES + len(results) + 1, fixed)
-    _fillStudies([(fixed, fixed.GetName()), *((result.warped, result.caption) for result in results)])
+    studies = [(fixed, fixed.GetName()), *((each.warped, each.caption) for each in results)][: len(views.STUDY_VIEWS)]
+    showLinked(_STUDIES + len(studies), fixed, lambda: _fillStudies(studies))
 
 
 def showLesion(studies: list[tuple[slicer.vtkMRMLVolumeNode, str]]) -> list[slicer.qMRMLSliceWidget]:
@@ -173,7 +181,7 @@ def placeMovingView(result: Result) -> None:
     fixedView, movingView = map(slicer.app.layoutManager().sliceWidget, (views.CURRENT, views.PRIOR))
     if result.failed != (movingView.mrmlSliceNode().GetViewGroup() == _UNLINKED_GROUP):
         _link(movingView, not result.failed)
-        views.follow(movingView.mrmlSliceNode(), fixedView.mrmlSliceNode(), float("inf"))
+        views.Viewpoint.of(fixedView.mrmlSliceNode()).apply(movingView.mrmlSliceNode())
         if result.failed and result.moving is not None:
             if images.dimensionOf(result.moving) == 2:
                 views.faceImage(movingView.mrmlSliceNode(), result.moving)
@@ -201,6 +209,16 @@ def picture() -> qt.QPixmap:
     """All the views as they are on screen."""
     slicer.util.forceRenderAllViews()
     return slicer.app.layoutManager().viewport().grab()
+
+
+def _usersLayout() -> int:
+    return int(_layoutNode().GetAttribute(_RETURN_ATTRIBUTE) or 0) or _FOUR_UP
+
+
+def _viewpoint() -> views.Viewpoint | None:
+    """That of the main view, unless the views are not in the fixed image's space."""
+    visible = [] if isFollowingLesion() else visibleViews()
+    return views.Viewpoint.of(visible[0].mrmlSliceNode()) if visible else None
 
 
 def _fillStudies(studies: list[tuple[slicer.vtkMRMLVolumeNode, str]]) -> list[slicer.qMRMLSliceWidget]:

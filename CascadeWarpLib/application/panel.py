@@ -68,8 +68,8 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self._settleTimer.setSingleShot(True)
         self._settleTimer.timeout.connect(self._onSceneSettled)
         scene = slicer.mrmlScene
-        self.addObserver(scene, scene.StartCloseEvent, self._onSceneStartClose)
-        self.addObserver(scene, scene.EndCloseEvent, self._onSceneEndClose)
+        self.addObserver(scene, scene.StartCloseEvent, self._onSceneStartClose, priority=100)
+        self.addObserver(scene, scene.EndCloseEvent, self._connectParameters)
         self.addObserver(scene, scene.EndImportEvent, self._onSceneImported)
         self.addObserver(scene, scene.NodeAddedEvent, self._onSceneChanged)
         self.addObserver(scene, scene.NodeAboutToBeRemovedEvent, self._onNodeAboutToBeRemoved, priority=100)
@@ -143,10 +143,7 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self.desk.say()
         self._disconnectParameters()
         sharedWorker().forget()
-
-    def _onSceneEndClose(self, *_event: object) -> None:
-        self._connectParameters()
-        layouts.leaveOwnLayout()
+        layouts.resetLayout()  # before Slicer notes the layout, to restore it afterwards
 
     def _onSceneImported(self, *_event: object) -> None:
         self._connectParameters()

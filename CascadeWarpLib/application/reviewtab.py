@@ -168,9 +168,7 @@ class ReviewTab:
 
     def _display(self, view: View, result: Result, opacity: float | None) -> None:
         if layouts.isComparing() or layouts.isFollowingLesion():
-            layouts.showLinked(layouts.READING, result.fixed)
-            if not layouts.isOnScreen(result.displayable("fixed")):
-                views.show(result, view)
+            layouts.showLinked(layouts.READING, result.fixed, lambda: views.show(result, view))
         elsewhere = not layouts.isOnScreen(result.displayable("fixed"), result.warped, *self._warpedOf(result))
         review.prepare(result, view)
         views.show(result, view, opacity)
@@ -181,8 +179,7 @@ class ReviewTab:
     def _openLinked(self, layout: int, result: Result, view: View) -> None:
         if not layouts.isOnScreen(result.displayable("fixed"), result.warped):
             self._display(view, result, None)
-        layouts.showLinked(layout, result.fixed)
-        views.show(result, view)
+        layouts.showLinked(layout, result.fixed, lambda: views.show(result, view))
         self.showView(view, result)
 
     def _onSideBySide(self, result: Result) -> None:

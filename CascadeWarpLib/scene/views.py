@@ -1,6 +1,8 @@
 """What the slice views show of a result. Choosing a `View` changes neither the layout nor any slice or zoom."""
 
 import enum
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import slicer
@@ -141,22 +143,36 @@ def isFacing(sliceNode: slicer.vtkMRMLSliceNode, volume: slicer.vtkMRMLVolumeNod
     return bool(np.allclose(heights, 0, atol=1e-3))
 
 
-def followPosition(sliceNode: slicer.vtkMRMLSliceNode, leader: slicer.vtkMRMLSliceNode) -> None:
-    """Takes a view to the slice of another, if they are parallel."""
-    own, other = (slicer.util.arrayFromVTKMatrix(node.GetSliceToRAS())[:3] for node in (sliceNode, leader))
-    if abs(own[:, 2] @ other[:, 2]) > 0.999:
-        sliceNode.JumpSliceByOffsetting(*other[:, 3])
+@dataclass(frozen=True)
+class Viewpoint:
+    """The slice that a view shows, and how much of it."""
 
+    sliceToWorld: np.ndarray
+    panMm: tuple[float, float, float]
+    fieldOfViewMm: tuple[float, float]
 
-def follow(sliceNode: slicer.vtkMRMLSliceNode, leader: slicer.vtkMRMLSliceNode, imageExtentMm: float) -> None:
-    """Makes a view show the slice of another, and as much of the image as that does."""
-    columns, rows = sliceNode.GetDimensions()[:2]
-    mmPerPixel = (np.minimum(leader.GetFieldOfView()[:2], imageExtentMm) / (columns, rows)).max()
-    with slicer.util.NodeModify(sliceNode):
-        sliceNode.GetSliceToRAS().DeepCopy(leader.GetSliceToRAS())
-        sliceNode.SetXYZOrigin(*leader.GetXYZOrigin())
-        sliceNode.SetFieldOfView(columns * mmPerPixel, rows * mmPerPixel, sliceNode.GetFieldOfView()[2])
-        sliceNode.UpdateMatrices()
+    @classmethod
+    def of(cls, view: slicer.vtkMRMLSliceNode) -> Self:
+        return cls(slicer.util.arrayFromVTKMatrix(view.GetSliceToRAS()), view.GetXYZOrigin(), view.GetFieldOfView()[:2])
+
+    @property
+    def centerWorld(self) -> np.ndarray:
+        return (self.sliceToWorld @ [*self.panMm, 1])[:3]
+
+    def apply(self, view: slicer.vtkMRMLSliceNode, imageExtentMm: float = np.inf) -> None:
+        """The view may have another shape. It then shows at least as much of the image."""
+        columns, rows = view.GetDimensions()[:2]
+        mmPerPixel = (np.minimum(self.fieldOfViewMm, imageExtentMm) / (columns, rows)).max()
+        with slicer.util.NodeModify(view):
+            view.GetSliceToRAS().DeepCopy(self.sliceToWorld.ravel())
+            view.SetXYZOrigin(*self.panMm)
+            view.SetFieldOfView(columns * mmPerPixel, rows * mmPerPixel, view.GetFieldOfView()[2])
+            view.UpdateMatrices()
+
+    def applySlice(self, view: slicer.vtkMRMLSliceNode) -> None:
+        """Takes a parallel view to this slice, and leaves any other alone."""
+        if abs(Viewpoint.of(view).sliceToWorld[:3, 2] @ self.sliceToWorld[:3, 2]) > 0.999:
+            view.JumpSliceByOffsetting(*self.sliceToWorld[:3, 3])
 
 
 def _idOf(node: slicer.vtkMRMLNode | None) -> str | None:
