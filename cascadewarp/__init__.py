@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from cascadewarp.files.reading import read_image
     from cascadewarp.pipeline import register
     from cascadewarp.results.deformation import Deformation
-    from cascadewarp.results.result import Result, load
+    from cascadewarp.results.loading import load
+    from cascadewarp.results.result import Result
     from cascadewarp.results.volumes import lung_segments, volume_change
 
 __all__ = [
@@ -33,7 +34,7 @@ __version__ = "0.1.0"
 _DEFERRED = {
     "Deformation": "results.deformation",
     "Result": "results.result",
-    "load": "results.result",
+    "load": "results.loading",
     "lung_segments": "results.volumes",
     "read_image": "files.reading",
     "register": "pipeline",

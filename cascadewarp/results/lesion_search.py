@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 import SimpleITK as sitk
 
-from cascadewarp.files.intensity import is_ct, sample_values
+from cascadewarp.files.intensity import hounsfield_offset, sample_values
 from cascadewarp.results.lesion import Lesion, fit_lesion
 from cascadewarp.results.patch import Patch, directions
 from cascadewarp.results.points import within
@@ -72,7 +72,7 @@ def lesion_again(known: Lesion, known_image: sitk.Image, image: sitk.Image, expe
     """The lesion `known` of another image of the same kind, near the place to which the registration carries it."""
     if not within(image, expected_mm[None])[0]:
         return _OUT_OF_VIEW
-    gain = 1 if is_ct(image) and is_ct(known_image) else _intensity_span(image) / _intensity_span(known_image)
+    gain, shift = _tone_change(known_image, image)
     contrast = gain * known.contrast
     radii_mm = _RADII_MM[_LARGEST_GROWTH * known.radius_mm > _RADII_MM]
     reach_mm = max(_MISREGISTRATION_MM, 0.6 * known.radius_mm)
@@ -85,7 +85,7 @@ def lesion_again(known: Lesion, known_image: sitk.Image, image: sitk.Image, expe
         each
         for each in _fits(image, expected_mm, radii_mm, reach_mm, (1 if contrast > 0 else -1,))
         if _CONTRAST_RATIOS[0] < each.contrast / contrast < _CONTRAST_RATIOS[1]
-        if abs(each.level - gain * known.level) < 0.6 * abs(contrast) and each.clutter < known.clutter + 0.25
+        if abs(each.level - gain * known.level - shift) < 0.6 * abs(contrast) and each.clutter < known.clutter + 0.25
         if np.linalg.norm(each.center_mm - expected_mm) < max(reach_mm + 1, 0.8 * each.radius_mm)
         if not _may_be_anatomy(each, known, expected_mm)
     ]
@@ -94,7 +94,7 @@ def lesion_again(known: Lesion, known_image: sitk.Image, image: sitk.Image, expe
     patch = Patch.around(image, expected_mm, known.radius_mm + 2, 0)
     if np.isnan(patch.at(expected_mm + known.radius_mm * _SHELL)).mean() > _MOST_BEYOND_IMAGE:
         return _OUT_OF_VIEW
-    left = (patch.at(expected_mm + known.radius_mm * _LATTICE * 0.8) - gain * known.background) / contrast
+    left = (patch.at(expected_mm + known.radius_mm * _LATTICE * 0.8) - gain * known.background - shift) / contrast
     if abs(np.nanmedian(left)) < 0.45 and np.mean(left > 0.75) < 0.15:
         return Sighting("gone", reason="its place looks like what surrounded it")
     return _UNCLEAR
@@ -149,7 +149,15 @@ def _judged(lesion: Lesion | None, otherwise: Sighting) -> Sighting:
     return _OUT_OF_VIEW if lesion.beyond_image > _MOST_BEYOND_IMAGE else Sighting("measured", lesion)
 
 
-def _intensity_span(image: sitk.Image) -> float:
+def _tone_change(source: sitk.Image, target: sitk.Image) -> tuple[float, float]:
+    """The gain and the shift that take a tissue's value in one image to its value in the other."""
+    source_offset, target_offset = hounsfield_offset(source), hounsfield_offset(target)
+    if source_offset is None or target_offset is None:
+        return _tissue_level(target) / _tissue_level(source), 0
+    return 1, source_offset - target_offset
+
+
+def _tissue_level(image: sitk.Image) -> float:
     """The typical brightness of tissue, which in MR is on another scale in every scan."""
     values = sample_values(image)
     return float(np.median(values[values >= values.mean()])) or 1.0

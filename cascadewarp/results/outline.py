@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import reduce
+from itertools import product
 from typing import Self
 
 import numpy as np
@@ -22,11 +23,15 @@ class Outline:
 
     @classmethod
     def of(cls, segments: list[Segment]) -> Self | None:
-        """The union of segments whose layers share a grid; None if it is empty."""
-        if not segments:
-            return None
-        layer = segments[0].layer
-        inside = reduce(np.logical_or, (sitk.GetArrayViewFromImage(each.layer) == each.value for each in segments))
+        """The union of the segments; None if it is empty."""
+        parts = [part for each in segments if (part := cls.where(each.layer, each.value))]
+        if len(parts) < 2:
+            return next(iter(parts), None)
+        return cls.where(union_of([part.mask for part in parts]), 1)
+
+    @classmethod
+    def where(cls, layer: sitk.Image, value: int) -> Self | None:
+        inside = sitk.GetArrayViewFromImage(layer) == value
         box: tuple[slice, ...] = ()
         for axis in range(inside.ndim):
             hits = np.flatnonzero(inside[box].any(tuple(other for other in range(inside.ndim) if other != axis)))
@@ -53,3 +58,20 @@ class Outline:
     def length_mm(self) -> float:
         """The longest side of the box round it."""
         return float(np.ptp(self.points_mm, axis=0).max())
+
+
+def union_of(masks: list[sitk.Image]) -> sitk.Image:
+    """Of masks of 0 and 1 on any grids, on that of the first, continued as far as need be."""
+    grid = grid_around(masks[0], np.concatenate([_corners_mm(mask) for mask in masks]))
+    return reduce(sitk.Or, (sitk.Resample(mask, grid, interpolator=sitk.sitkNearestNeighbor) for mask in masks))
+
+
+def grid_around(image: sitk.Image, points_mm: np.ndarray, margin: int = 0) -> sitk.Image:
+    """An empty image whose voxels line up with those of `image`, and hold the points with `margin` voxels to spare."""
+    indices = transformed(np.linalg.inv(index_to_lps_mm(image)), points_mm).round().astype(int)
+    low, high = indices.min(0) - margin, indices.max(0) + margin + 1
+    return image_in_box(np.zeros(high - low, np.uint8), image, tuple(map(slice, low, high)))
+
+
+def _corners_mm(image: sitk.Image) -> np.ndarray:
+    return transformed(index_to_lps_mm(image), np.array(list(product(*((0, n - 1) for n in image.GetSize()[::-1])))))

@@ -1,25 +1,31 @@
 """Pictures of a result, for the report and the demo."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import SimpleITK as sitk
+from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw, ImageFont
 
-from cascadewarp.files.conversion import cube_to_lps_mm, to_image
-from cascadewarp.files.intensity import background_value, sample_values
+from cascadewarp.errors import InputError
+from cascadewarp.files.conversion import to_image
+from cascadewarp.files.intensity import background_value, hounsfield_offset, sample_values
+from cascadewarp.files.segments import Segment
 from cascadewarp.results.deformation import Deformation
-from cascadewarp.results.palettes import checkerboard, gray, jacobian_rgb
-from cascadewarp.results.subtraction import tone_curve
+from cascadewarp.results.palettes import CONTOUR_RGBS, checkerboard, gray, jacobian_rgb
+from cascadewarp.results.planes import SIDE_PIXELS, Plane, shrunk
+from cascadewarp.results.subtraction import Subtraction
+from cascadewarp.tensors.arrays import to_array, to_tensor
 
-_SIDE_PIXELS = 400
+type Panels = dict[str, Image.Image]
+type Slices = ArrayLike | Mapping[str, ArrayLike]  # a point for all three planes, or one for each plane named
+
+_PLANES = "coronal", "axial", "sagittal"
+_MOST_SLICES = 60
 _CAPTION_PIXELS = 28
-# The LPS directions of right, down and into the picture.
-_PLANES = {
-    "coronal": [[1, 0, 0], [0, 0, -1], [0, 1, 0]],
-    "axial": [[1, 0, 0], [0, 1, 0], [0, 0, 1]],
-    "sagittal": [[0, 1, 0], [0, 0, -1], [-1, 0, 0]],
-}
+_SOFT_TISSUE_HU = -250, 350
 _OVERVIEW_CAPTIONS = {
     "fixed": "Fixed",
     "moving": "Moving",
@@ -28,98 +34,102 @@ _OVERVIEW_CAPTIONS = {
     "subtraction": "Fixed minus warped (bright: higher in fixed)",
     "jacobian": "Jacobian (in moving: blue half, red twice the size)",
 }
-Panels = dict[str, Image.Image]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Subject:
     fixed: sitk.Image
     moving: sitk.Image
     deformation: Deformation
-    subtraction: sitk.Image | None  # None across contrasts
+    subtraction: Subtraction | None  # None across contrasts
+    film_subtraction: sitk.Image | None  # a volume's is made for each plane alone
     opposite_polarity: bool
+    shows_lungs: bool
+    fixed_segments: Sequence[Segment]
+    moving_segments: Sequence[Segment]
+
+    @cached_property
+    def windows(self) -> tuple[tuple[float, float], tuple[float, float]]:
+        """Black and white of the fixed and of the moving image."""
+        fixed, moving = (_window(image, self.shows_lungs) for image in (self.fixed, self.moving))
+        return fixed, moving[::-1] if self.opposite_polarity else moving
 
 
-def draw(subject: Subject) -> dict[str, Panels]:
-    """The panels of a film, or of each of three planes through a volume."""
+def draw(subject: Subject, through_mm: Sequence[Slices] = ()) -> dict[str, Panels]:
+    """The panels of a film, or of the slices through a volume, by their titles. By default those are named by plane."""
     if subject.fixed.GetDimension() == 2:
-        return {"film": _panels(subject, np.eye(2), np.zeros(2))}
-    # The midline shows little but spine and mediastinum, so the sagittal plane lies to the patient's right.
-    right_mm = np.abs(cube_to_lps_mm(subject.fixed)[0, :3]).sum() * np.array([-0.35, 0, 0])
-    return {
-        name: _panels(subject, np.transpose(axes), right_mm * (name == "sagittal")) for name, axes in _PLANES.items()
-    }
+        return {"film": _panels(subject, Plane.across(subject.fixed, "film"))}
+    if not len(through_mm):
+        return {name: _panels(subject, Plane.across(subject.fixed, name)) for name in _PLANES}
+    chosen = [each if isinstance(each, Mapping) else dict.fromkeys(_PLANES, each) for each in through_mm]
+    points = [(name, np.asarray(point, float)) for each in chosen for name, point in each.items()]
+    if len(points) > _MOST_SLICES or any(name not in _PLANES or point.shape != (3,) for name, point in points):
+        raise InputError(f"Choose at most {_MOST_SLICES} slices, each {', '.join(_PLANES)} through a point x, y, z.")
+    planes = (Plane.across(subject.fixed, name, point) for name, point in points)
+    return {plane.title: _panels(subject, plane) for plane in planes}
 
 
 def overview(panels: Panels) -> Image.Image:
     """One captioned sheet: the images before and after, a checkerboard, the subtraction and the Jacobian."""
-    height = _SIDE_PIXELS + _CAPTION_PIXELS
-    sheet = Image.new("RGB", (3 * _SIDE_PIXELS, 2 * height))
+    height = SIDE_PIXELS + _CAPTION_PIXELS
+    sheet = Image.new("RGB", (3 * SIDE_PIXELS, 2 * height))
     pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(15)
     for number, name in enumerate(name for name in _OVERVIEW_CAPTIONS if name in panels):
-        left, top = number % 3 * _SIDE_PIXELS, number // 3 * height
+        left, top = number % 3 * SIDE_PIXELS, number // 3 * height
         sheet.paste(panels[name], (left, top + _CAPTION_PIXELS))
         pen.text((left + 6, top + 6), _OVERVIEW_CAPTIONS[name], "white", font)
     return sheet
 
 
-def _panels(subject: Subject, direction: np.ndarray, shift_mm: np.ndarray) -> Panels:
-    grid = _plane(subject.fixed, direction, shift_mm)
-    window, moving_window = _window(subject.fixed), _window(subject.moving)
-    if subject.opposite_polarity:
-        moving_window = moving_window[::-1]
-    small = _shrunk(subject.moving)
-    fixed_view, warped_view = _view(subject.fixed, grid), _view(small, grid, subject.deformation.transform)
-    shown = ~np.isnan(fixed_view)
-    fixed = gray(fixed_view, window)
-    views, views_window = [_view(small, grid), warped_view], moving_window
-    if subject.subtraction is not None and not np.isnan(fixed_view + warped_view).all():
-        # Or another exposure would tint the whole overlay.
-        matched = tone_curve(warped_view, fixed_view, -1 if subject.opposite_polarity else 1)
-        views, views_window = [np.where(np.isnan(view), np.nan, matched(view)) for view in views], window
-    before, warped = (shown * gray(view, views_window) for view in views)
-    colors = jacobian_rgb(_view(to_image(subject.deformation.jacobian), grid))
+def _panels(subject: Subject, plane: Plane) -> Panels:
+    (window, moving_window), transform, small = subject.windows, subject.deformation.transform, shrunk(subject.moving)
+    fixed_view, before_view, warped_view = plane.view(subject.fixed), plane.view(small), plane.view(small, transform)
+    shown, overlap = ~np.isnan(fixed_view), ~np.isnan(fixed_view + warped_view)
+
+    def as_fixed(view: np.ndarray) -> np.ndarray:
+        """Within one modality in the fixed image's tones, or another exposure would tint the whole overlay."""
+        if subject.subtraction is None:
+            return shown * gray(view, moving_window)
+        matched = to_array(subject.subtraction.matched(to_tensor(np.nan_to_num(view))))
+        return (shown & ~np.isnan(view)) * gray(matched, window)
+
+    fixed, before, warped = gray(fixed_view, window), as_fixed(before_view), as_fixed(warped_view)
+    colors = jacobian_rgb(plane.view(to_image(subject.deformation.jacobian)))
+    opacity = 0.55 * (overlap if plane.name == "film" else overlap & _body(fixed))[..., None]
     panels = {
-        "fixed": fixed,
-        "moving": gray(_view(small, _plane(subject.moving, direction, shift_mm)), moving_window),
-        "warped": warped,
         "before": np.stack([before, fixed, before], -1),
         "after": np.stack([warped, fixed, warped], -1),
         "checkerboard": np.where(checkerboard(fixed.shape, (1, 1)), fixed, warped),
-        "jacobian": (0.45 * fixed[..., None] + 0.55 * colors) * shown[..., None],
+        "jacobian": (1 - opacity) * fixed[..., None] + opacity * colors,
     }
     if subject.subtraction is not None:
+        if subject.film_subtraction is not None:
+            difference = plane.view(subject.film_subtraction)
+        else:
+            views = (to_tensor(np.nan_to_num(view)) for view in (fixed_view, warped_view, overlap))
+            difference = np.where(shown, to_array(subject.subtraction(*views)), np.nan)
         reach = 0.3 * (window[1] - window[0])
-        panels["subtraction"] = gray(_view(subject.subtraction, grid), (-reach, reach))
-    return {name: Image.fromarray(panel.astype(np.uint8)) for name, panel in panels.items()}
+        panels["subtraction"] = gray(difference, (-reach, reach))
+    edges = plane.edges(subject.fixed_segments), plane.edges(subject.moving_segments, transform)
+    contours = list(zip(edges, CONTOUR_RGBS))
+    own_center_mm = subject.deformation.carry_points(plane.center_mm[None], "moving")[0]
+    own_plane = Plane.across(subject.moving, plane.name, own_center_mm)
+    return {name: plane.picture(panel) for name, panel in panels.items()} | {
+        "fixed": plane.picture(fixed, contours),
+        "moving": own_plane.picture(gray(own_plane.view(small), moving_window)),
+        "warped": plane.picture(warped, contours),
+    }
 
 
-def _plane(image: sitk.Image, direction: np.ndarray, shift_mm: np.ndarray) -> sitk.Image:
-    """A square grid that holds the image's cross-section, `shift_mm` from its center."""
-    n, cube = image.GetDimension(), cube_to_lps_mm(image)
-    spacing_mm = 2 * np.abs(direction.T @ cube[:n, :n]).sum(1)[:2].max() / _SIDE_PIXELS
-    origin = cube[:n, n] + shift_mm - direction[:, :2].sum(1) * spacing_mm * (_SIDE_PIXELS - 1) / 2
-    grid = sitk.Image([_SIDE_PIXELS, _SIDE_PIXELS, 1][:n], sitk.sitkFloat32)
-    grid.SetOrigin(origin.tolist())
-    grid.SetSpacing([spacing_mm] * n)
-    grid.SetDirection(direction.astype(float).ravel().tolist())
-    return grid
+def _body(shades: np.ndarray) -> np.ndarray:
+    """In each row, from the first pixel of tissue to the last: with the lungs, but not the air round the body."""
+    tissue = shades > 40
+    return np.logical_or.accumulate(tissue, 1) & np.logical_or.accumulate(tissue[:, ::-1], 1)[:, ::-1]
 
 
-def _shrunk(image: sitk.Image) -> sitk.Image:
-    """Block means of a large film, which would otherwise alias."""
-    blocks = [max(1, size // _SIDE_PIXELS) for size in image.GetSize()]
-    return sitk.BinShrink(image, blocks) if image.GetDimension() == 2 and max(blocks) > 1 else image
-
-
-def _view(image: sitk.Image, grid: sitk.Image, transform: sitk.Transform | None = None) -> np.ndarray:
-    """NaN beyond the image."""
-    transform = transform or sitk.AffineTransform(grid.GetDimension())
-    plane = sitk.Resample(_shrunk(image), grid, transform, sitk.sitkLinear, np.nan, sitk.sitkFloat32)
-    return sitk.GetArrayFromImage(plane).reshape(_SIDE_PIXELS, _SIDE_PIXELS)
-
-
-def _window(image: sitk.Image) -> tuple[float, float]:
+def _window(image: sitk.Image, shows_lungs: bool) -> tuple[float, float]:
+    if not shows_lungs and (offset := hounsfield_offset(image)) is not None:
+        return _SOFT_TISSUE_HU[0] - offset, _SOFT_TISSUE_HU[1] - offset
     low, high = np.percentile(sample_values(image), [0.5, 99.5])
     low = max(low, background_value(image))
     return float(low), float(max(high, low + 1e-6))

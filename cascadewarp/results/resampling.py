@@ -1,6 +1,10 @@
-"""Full-size outputs, a slab at a time: ITK's values in a fraction of its time, and with no large temporaries."""
+"""Rasters and the moving image at the fixed image's voxels, a slab at a time: ITK's values in a tenth of its time."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import permutations
 
 import numpy as np
 import SimpleITK as sitk
@@ -8,7 +12,8 @@ import torch
 from torch import Tensor
 
 from cascadewarp.files.conversion import cube_to_lps_mm
-from cascadewarp.files.intensity import sample_values
+from cascadewarp.files.intensity import background_value, sample_values
+from cascadewarp.hardware.devices import gpu_shortcoming
 from cascadewarp.results.deformation import Deformation
 from cascadewarp.tensors.arrays import to_array, to_tensor
 from cascadewarp.tensors.banded import AxisFilter, filter_axes
@@ -16,12 +21,12 @@ from cascadewarp.tensors.fields import apply_affine, identity_points, inside, sa
 from cascadewarp.tensors.filters import interpolation_matrix
 from cascadewarp.tensors.raster import Raster
 
-_SLAB_VOXELS = 500_000
+type SlabJob = Callable[[slice, torch.device], None]
 
-
-def slabs(shape: tuple[int, ...]) -> list[slice]:
-    thickness = max(1, _SLAB_VOXELS // int(np.prod(shape[1:])))
-    return [slice(start, start + thickness) for start in range(0, shape[0], thickness)]
+CPU = torch.device("cpu")
+_SLAB_VOXELS = 4_200_000  # one thread's share at a time, and one piece on a GPU
+_PIECE_VOXELS = 270_000  # what stays in a CPU's cache
+_MOST_THREADS = 8  # each holds about 100 MB
 
 
 def image_like(values: np.ndarray, reference: sitk.Image) -> sitk.Image:
@@ -30,30 +35,140 @@ def image_like(values: np.ndarray, reference: sitk.Image) -> sitk.Image:
     return image
 
 
-def upsampled(raster: Raster, grid: sitk.Image) -> sitk.Image:
+def slab_tasks(job: SlabJob, grid: sitk.Image, device: torch.device) -> list[Callable[[], None]]:
+    """`job` for each run of slices or rows of `grid`. The CPU takes over a slab on which a GPU gives up."""
+
+    def run(rows: slice) -> None:
+        try:
+            job(rows, device)
+        except RuntimeError as error:
+            if not gpu_shortcoming(error):
+                raise
+            job(rows, CPU)
+
+    shape = grid.GetSize()[::-1]
+    voxels = min(_SLAB_VOXELS, max(_PIECE_VOXELS, math.prod(shape) // _MOST_THREADS))
+    return [partial(run, rows) for rows in _runs(shape, voxels)]
+
+
+def run_tasks(tasks: list[Callable[[], None]]) -> None:
+    """Side by side, each on one core. Threads that share each small operation would wait for one another."""
+    threads = torch.get_num_threads()
+    if min(threads, len(tasks)) == 1:
+        for task in tasks:
+            task()
+        return
+    pool = ThreadPoolExecutor(min(threads, _MOST_THREADS), initializer=torch.set_num_threads, initargs=(1,))
+    try:
+        list(pool.map(lambda task: task(), tasks))
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads)  # part of the setting is the whole process's
+
+
+class Upsampler:
+    """A raster, interpolated linearly at the voxels of a grid."""
+
+    def __init__(self, raster: Raster, grid: sitk.Image) -> None:
+        raster = Raster(raster.values, np.linalg.solve(cube_to_lps_mm(grid), raster.cube_to_lps_mm)).upright()
+        self._values, self._grid_to_raster = raster.values, np.linalg.inv(raster.cube_to_lps_mm)
+        self._centers = [(2 * np.arange(size) + 1) / size - 1 for size in grid.GetSize()[::-1]]
+        scales, shifts = np.diag(self._grid_to_raster)[:-1], self._grid_to_raster[:-1, -1]
+        self._matrices = []  # with parallel axes, interpolation is one small matrix for each
+        if np.allclose(self._grid_to_raster[:-1, :-1], np.diag(scales), atol=1e-6):
+            for positions, scale, shift, size in zip(self._centers, scales[::-1], shifts[::-1], raster.shape):
+                indices = (scale * positions + shift + 1) * size / 2 - 0.5
+                self._matrices.append(interpolation_matrix(to_tensor(indices.clip(0, size - 1), np.float64), size))
+        self._filters: dict[torch.device, list[AxisFilter]] = {}
+
+    def planes(self, rows: slice, device: torch.device) -> tuple[Tensor, Tensor]:
+        """A few full-size planes, ``(channel, plane, [y,] x)``, and the weights that blend them into each of `rows`."""
+        if not self._matrices:
+            first, *others = (to_tensor(each).to(device) for each in (self._centers[0][rows], *self._centers[1:]))
+            points = torch.stack(torch.meshgrid(first, *others, indexing="ij")[::-1])[None]
+            points = apply_affine(to_tensor(self._grid_to_raster)[None].to(device), points)
+            return sample(self._values.to(device), points)[0], torch.eye(len(first))
+        if device not in self._filters:
+            self._filters[device] = [AxisFilter(matrix, device) for matrix in self._matrices[1:]]
+        weights = self._matrices[0][rows].float()
+        used = _used_columns(weights)
+        return filter_axes(self._values[:, :, used].to(device), [None, *self._filters[device]])[0], weights[:, used]
+
+    def pieces(self, rows: slice, device: torch.device) -> Iterator[tuple[slice, Tensor]]:
+        """Runs of `rows`, each with its values, ``(1, channel, row, [y,] x)``."""
+        return _blended(*self.planes(rows, device), rows)
+
+
+class Warp:
+    """The moving image at the voxels of the fixed grid, by linear interpolation."""
+
+    def __init__(self, moving: sitk.Image, deformation: Deformation) -> None:
+        grid, field, self._moving = deformation.fixed_grid, deformation.field, moving
+        n, to_cube = grid.GetDimension(), np.linalg.solve(cube_to_lps_mm(moving), deformation.affine_mm)
+        to_cube[:-1, -1] += _tie_break(moving)
+        # The moving image's axes in the order of the fixed grid's, so that a slab reaches only a few of its slices.
+        steps = np.abs((to_cube @ cube_to_lps_mm(grid))[:n, :n])
+        order = max(permutations(range(n)), key=lambda order: steps[order, range(n)].sum())
+        self._source = sitk.GetArrayViewFromImage(moving).T.transpose(order).T
+        if field is None:  # two cells a side, whose centers are the corners of the grid
+            field = Raster(torch.zeros(1, n, *[2] * n), cube_to_lps_mm(grid) @ np.diag([2.0] * n + [1]))
+        places = identity_points(field.shape, field.values.device) + field.values
+        places = apply_affine(to_tensor(to_cube[[*order, n]] @ field.cube_to_lps_mm)[None], places)
+        self._places = Upsampler(field.with_values(places), grid)
+        self._background, self.dtype = background_value(moving), self._source.dtype
+
+    def pieces(self, rows: slice, device: torch.device) -> Iterator[tuple[slice, Tensor, Tensor]]:
+        """Runs of `rows`, each with the values that the pixel type can hold, and with 1 where the image reaches."""
+        exact = np.float64 if self._source.itemsize == 8 else np.float32
+        device = CPU if exact is np.float64 else device  # not every GPU has doubles
+        planes, weights = self._places.planes(rows, device)
+        # Only the slices that the slab reaches, which the sampler reads faster and more exactly.
+        size = len(self._source)
+        low, high = ((float(end) + 1) / 2 * size for end in planes[-1].aminmax())
+        start = int(np.clip(low - 1, 0, size - 2))
+        count = int(np.clip(high + 2, start + 2, size)) - start
+        planes[-1].mul_(size / count).add_((size - 2 * start) / count - 1)
+        source = to_tensor(self._source[start : start + count], exact)[None, None].to(device)
+        background = source.new_full((), self._background)
+        for piece, points in _blended(planes, weights, rows):
+            values, reached = sample(source, points.to(source.dtype))[0, 0], inside(points)[0, 0].to(source.dtype)
+            if self._source.dtype.kind == "f":
+                reached *= values.isfinite()
+                values.nan_to_num_(0, 0, 0)
+            else:
+                values.round_()
+            yield piece, torch.lerp(background, values, reached), reached
+
+
+def upsampled(raster: Raster, grid: sitk.Image, device: torch.device = CPU) -> sitk.Image:
     """A raster of one channel, interpolated linearly at the voxels of `grid`."""
-    values = np.empty(grid.GetSize()[::-1], np.float32)
-    for rows, slab in _on_grid(raster, grid):
-        values[rows] = to_array(slab)[0, 0]
+    values, upsampler = np.empty(grid.GetSize()[::-1], np.float32), Upsampler(raster, grid)
+
+    def fill(rows: slice, device: torch.device) -> None:
+        for piece, slab in upsampler.pieces(rows, device):
+            values[piece] = to_array(slab)[0, 0]
+
+    run_tasks(slab_tasks(fill, grid, device))
     return image_like(values, grid)
 
 
-def warped_values(moving: sitk.Image, deformation: Deformation) -> np.ndarray:
-    """`moving` at the voxels of the fixed grid, in floating point; NaN where it does not reach."""
-    grid, field = deformation.fixed_grid, deformation.field
-    n, to_cube = grid.GetDimension(), np.linalg.solve(cube_to_lps_mm(moving), deformation.affine_mm)
-    to_cube[:-1, -1] += _tie_break(moving)
-    if field is None:  # two cells a side, whose centers are the corners of the grid
-        field = Raster(torch.zeros(1, n, *[2] * n), cube_to_lps_mm(grid) @ np.diag([2.0] * n + [1]))
-    places = identity_points(field.shape, field.values.device) + field.values
-    places = apply_affine(to_tensor(to_cube @ field.cube_to_lps_mm)[None], places)
-    exact = np.float64 if moving.GetSizeOfPixelComponent() == 8 else np.float32
-    source = to_tensor(sitk.GetArrayViewFromImage(moving), exact)[None, None]
-    values = np.empty(grid.GetSize()[::-1], exact)
-    for rows, points in _on_grid(field.with_values(places), grid):
-        slab = sample(*_nearby(source, points.to(source.dtype)))
-        values[rows] = to_array(slab.masked_fill_(inside(points) == 0, torch.nan))[0, 0]
-    return values
+def _runs(shape: tuple[int, ...], voxels: int) -> list[slice]:
+    thickness = max(1, voxels // math.prod(shape[1:]))
+    return [slice(start, min(start + thickness, shape[0])) for start in range(0, shape[0], thickness)]
+
+
+def _used_columns(weights: Tensor) -> slice:
+    used = np.flatnonzero(to_array(weights).any(0))
+    return slice(int(used[0]), int(used[-1]) + 1)
+
+
+def _blended(planes: Tensor, weights: Tensor, rows: slice) -> Iterator[tuple[slice, Tensor]]:
+    shape = len(weights), *planes.shape[2:]
+    for piece in _runs(shape, _PIECE_VOXELS if planes.is_cpu else _SLAB_VOXELS):
+        used = _used_columns(weights[piece])
+        near = weights[piece, used].to(planes.device).expand(len(planes), -1, -1)
+        values = torch.bmm(near, planes[:, used].flatten(2)).view(1, len(planes), -1, *shape[1:])
+        yield slice(rows.start + piece.start, rows.start + piece.stop), values
 
 
 def _tie_break(image: sitk.Image) -> np.ndarray:
@@ -65,38 +180,3 @@ def _tie_break(image: sitk.Image) -> np.ndarray:
         return np.zeros(image.GetDimension())
     voxels = np.array([0.004, 0.007, 0.013])[: image.GetDimension()] / max(1, np.ptp(sample_values(image)))
     return 2 * voxels / image.GetSize()
-
-
-def _nearby(source: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
-    """Only the slices or rows that `points` reach, which the sampler reads faster and more exactly."""
-    size = source.shape[2]
-    low, high = ((float(end) + 1) / 2 * size for end in points[:, -1].aminmax())
-    start = int(np.clip(low - 1, 0, size - 2))
-    count = int(np.clip(high + 2, start + 2, size)) - start
-    along = points[:, -1:] * (size / count) + ((size - 2 * start) / count - 1)
-    return source.narrow(2, start, count), torch.cat([points[:, :-1], along], 1)
-
-
-def _on_grid(raster: Raster, grid: sitk.Image) -> Iterator[tuple[slice, Tensor]]:
-    """Each slab of `grid`, and `raster` interpolated at its voxels."""
-    shape = grid.GetSize()[::-1]
-    raster = Raster(raster.values, np.linalg.solve(cube_to_lps_mm(grid), raster.cube_to_lps_mm)).upright()
-    grid_to_raster = np.linalg.inv(raster.cube_to_lps_mm)
-    scales, shifts = np.diag(grid_to_raster)[:-1], grid_to_raster[:-1, -1]
-    centers = [(2 * np.arange(size) + 1) / size - 1 for size in shape]
-    if not np.allclose(grid_to_raster[:-1, :-1], np.diag(scales), atol=1e-6):
-        for rows in slabs(shape):
-            points = to_tensor(np.meshgrid(centers[0][rows], *centers[1:], indexing="ij")[::-1])[None]
-            yield rows, sample(raster.values, apply_affine(to_tensor(grid_to_raster)[None], points))
-        return
-    # With parallel axes, interpolation is one small matrix for each.
-    matrices = []
-    for positions, scale, shift, size in zip(centers, scales[::-1], shifts[::-1], raster.shape):
-        indices = (scale * positions + shift + 1) * size / 2 - 0.5
-        matrices.append(interpolation_matrix(to_tensor(indices.clip(0, size - 1), np.float64), size))
-    across_slabs, device = matrices[0], raster.values.device
-    within_slabs = [AxisFilter(matrix, device) for matrix in matrices[1:]]
-    for rows in slabs(shape):
-        used = across_slabs[rows].any(0).nonzero()[:, 0]
-        near = raster.values.index_select(2, used)
-        yield rows, filter_axes(near, [AxisFilter(across_slabs[rows][:, used], device), *within_slabs])

@@ -1,29 +1,37 @@
-"""What `register` returns, and reading it back."""
+"""What `register` returns."""
 
 import json
 import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
+import torch
 
 from cascadewarp.errors import InputError
-from cascadewarp.files.folders import complete_report, replacing_results
-from cascadewarp.files.intensity import background_value
+from cascadewarp.files.choice import stored_path
+from cascadewarp.files.conversion import to_image
+from cascadewarp.files.folders import replacing_results
 from cascadewarp.files.landmarks import read_landmarks
-from cascadewarp.files.segments import Labels, read_segments
+from cascadewarp.files.segments import Labels, Segment, read_segments
 from cascadewarp.files.tables import table_text
+from cascadewarp.hardware.devices import choose_device
 from cascadewarp.results.deformation import Deformation
-from cascadewarp.results.itk_transform import field_raster, split_transform
+from cascadewarp.results.full_size import SmoothFiles, subtract_in_memory, warp_file_tasks, warp_in_memory
+from cascadewarp.results.loading import deformation_of, describe_grid
 from cascadewarp.results.metrics import measure
+from cascadewarp.results.outline import Outline
 from cascadewarp.results.page import report_html
-from cascadewarp.results.pictures import Panels, Subject, draw, overview
+from cascadewarp.results.pairing import pair_segments
+from cascadewarp.results.pictures import Panels, Slices, Subject, draw, overview
 from cascadewarp.results.report import Report
-from cascadewarp.results.resampling import image_like, slabs, upsampled, warped_values
-from cascadewarp.results.subtraction import subtract
+from cascadewarp.results.resampling import CPU, Warp, image_like, run_tasks, upsampled
+from cascadewarp.results.subtraction import Subtraction
 from cascadewarp.results.volumes import Images, lung_segments, size_rows, volume_change
 from cascadewarp.tensors.raster import Raster
 
@@ -41,11 +49,12 @@ class Result:
     _affine_mm: np.ndarray = field(repr=False)
     _field: Raster | None = field(repr=False)
     input_paths: tuple[Path, ...] = ()
+    _segments: tuple[list[Segment], list[Segment]] = field(default=([], []), repr=False)  # given to `scored`
 
     @cached_property
     def deformation(self) -> Deformation:
         """Carries images and points across, and has the inverse."""
-        return _deformation(self._affine_mm, self._field, self.fixed, self.moving, self.report)
+        return deformation_of(self._affine_mm, self._field, self.fixed, self.moving, self.report)
 
     @property
     def opposite_polarity(self) -> bool:
@@ -54,12 +63,7 @@ class Result:
     @cached_property
     def warped(self) -> sitk.Image:
         """The moving image in its own units and pixel type, with its background where it does not reach."""
-        background = background_value(self.moving)
-        values = np.empty(self._resampled.shape, sitk.GetArrayViewFromImage(self.moving).dtype)
-        for rows in slabs(values.shape):
-            slab = np.nan_to_num(self._resampled[rows], nan=background)
-            values[rows] = slab.round() if values.dtype.kind in "iu" else slab
-        return image_like(values, self.fixed)
+        return image_like(self._resampled[0], self.fixed)
 
     @cached_property
     def jacobian(self) -> sitk.Image:
@@ -67,25 +71,32 @@ class Result:
 
         Films differ in magnification, which is no change in the patient, so for them the mean ratio is divided out.
         """
-        return upsampled(self.deformation.jacobian, self.fixed)
+        return upsampled(self.deformation.jacobian, self.fixed, self._device)
+
+    @cached_property
+    def coarse_jacobian(self) -> sitk.Image:
+        """The same on the grid of the deformation field, which holds all its detail and is ready at once."""
+        return to_image(self.deformation.jacobian)
 
     @cached_property
     def subtraction(self) -> sitk.Image | None:
         """Fixed minus the intensity-matched warped image, 0 outside the overlap; None across modalities."""
-        return subtract(self.fixed, self._resampled, self.opposite_polarity) if self.report["same_contrast"] else None
+        if self._subtraction is None:
+            return None
+        return image_like(subtract_in_memory(self._subtraction, self.fixed, *self._resampled, self._device), self.fixed)
 
     @cached_property
     def record(self) -> dict[str, Any]:
         """The content of report.json: `report`, the quality metrics, and what the result was made from."""
         report, deformation = self.report, self.deformation
-        record = report | {"fixed_grid": _describe_grid(self.fixed), "moving_grid": _describe_grid(self.moving)}
+        record = report | {"fixed_grid": describe_grid(self.fixed), "moving_grid": describe_grid(self.moving)}
         record["distance_unit"] = deformation.distance_unit
         record["metrics"] = measure(
             self.fixed, self.moving, deformation, report["same_contrast"], self.opposite_polarity
         )
         if "volume_change" not in record and report["task"] == "lung-ct" and report["verdict"] != "failed":
             lungs = lung_segments(self.fixed)
-            record["volume_change"] = volume_change(deformation, lungs, earlier=report.earlier) if lungs else []
+            record["volume_change"] = volume_change(deformation, lungs) if lungs else []
         return record
 
     def scored(
@@ -123,8 +134,8 @@ class Result:
         if (fixed or moving) and judged.verdict != "failed":
             # Two people share no lesion, and what the deformation makes of their anatomy is the measure.
             images = None if judged.same_patient is False else Images(self.fixed, self.moving, judged.same_contrast)
-            judged = replace(judged, volume_change=size_rows(deformation, fixed, moving, images, judged.earlier))
-        return replace(self, report=judged).made_from(
+            judged = replace(judged, volume_change=size_rows(deformation, fixed, moving, images))
+        return replace(self, report=judged, _segments=(fixed, moving) if fixed or moving else self._segments).made_from(
             fixed_labels=fixed_labels,
             moving_labels=moving_labels,
             fixed_landmarks=fixed_landmarks,
@@ -136,61 +147,77 @@ class Result:
         paths = {role: Path(given) for role, given in sources.items() if isinstance(given, str | os.PathLike)}
         # Named as they were given: a symbolic link is how people hide a patient's name.
         names = (self.report.inputs or {}) | {role: path.name or str(path) for role, path in paths.items()}
-        input_paths = (*self.input_paths, *(path.resolve() for path in paths.values()))
+        input_paths = (*self.input_paths, *(stored_path(path).resolve() for path in paths.values()))
         return replace(self, report=replace(self.report, inputs=names), input_paths=input_paths)
 
-    def pictures(self) -> dict[str, Panels]:
-        """The report's panels, by plane and name."""
-        return draw(Subject(self.fixed, self.moving, self.deformation, self.subtraction, self.opposite_polarity))
+    def pictures(self, through_mm: Sequence[Slices] = ()) -> dict[str, Panels]:
+        """The report's panels, by slice and name. Each LPS point of `through_mm` gives the three slices through it."""
+        subject = Subject(
+            fixed=self.fixed,
+            moving=self.moving,
+            deformation=self.deformation,
+            subtraction=self._subtraction,
+            film_subtraction=self.subtraction if self.fixed.GetDimension() == 2 else None,
+            opposite_polarity=self.opposite_polarity,
+            shows_lungs=self.report.task == "lung-ct",
+            fixed_segments=self._segments[0],
+            moving_segments=self._segments[1],
+        )
+        return draw(subject, through_mm)
+
+    def page(self, through_mm: Sequence[Slices] = ()) -> str:
+        """The text of report.html. Unless slices are chosen, it shows those through the segment that changed most."""
+        return report_html(self.record, self.pictures(through_mm if len(through_mm) else self._most_changed_mm()))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write every file or none. An earlier result in `folder` is replaced; any other file is left alone."""
         with replacing_results(Path(folder), self.input_paths) as staging:
-            sitk.WriteTransform(self.transform, str(staging / "transform.h5"))
-            for name in ("warped", "subtraction", "jacobian"):
-                if (image := getattr(self, name)) is not None:
-                    sitk.WriteImage(image, str(staging / f"{name}.nrrd"))
-            planes = self.pictures()
-            overview(next(iter(planes.values()))).save(staging / "overview.png", compress_level=1)
-            (staging / "report.html").write_text(report_html(self.record, planes), "utf-8", errors="replace")
-            if rows := self.record.get("volume_change"):
-                (staging / "volumes.csv").write_bytes(table_text(rows).encode())
+            jacobian = partial(SmoothFiles(self.fixed, self._device).write, self.deformation.jacobian)
+            figures = partial(self._write_figures, staging)
+            run_tasks([partial(jacobian, staging / "jacobian.nrrd"), figures, *self._warp_tasks(staging)])
             record = self.record | {"files": {path.name: path.stat().st_size for path in sorted(staging.iterdir())}}
             (staging / "report.json").write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
 
+    def _write_figures(self, folder: Path) -> None:
+        sitk.WriteTransform(self.transform, str(folder / "transform.h5"))
+        planes = self.pictures(self._most_changed_mm())
+        overview(next(iter(planes.values()))).save(folder / "overview.png", compress_level=1)
+        (folder / "report.html").write_text(report_html(self.record, planes), "utf-8", errors="replace")
+        if rows := self.record.get("volume_change"):
+            (folder / "volumes.csv").write_bytes(table_text(rows).encode())
+
+    def _warp_tasks(self, folder: Path) -> list[Callable[[], None]]:
+        """What writes the warped image and the subtraction. Those of a volume are never whole in memory."""
+        if self.fixed.GetDimension() == 3:
+            warp = Warp(self.moving, self.deformation)
+            return warp_file_tasks(warp, self.fixed, self._subtraction, folder, self._device)
+        images = {"warped.nrrd": self.warped, "subtraction.nrrd": self.subtraction}
+        return [partial(sitk.WriteImage, each, str(folder / name)) for name, each in images.items() if each is not None]
+
+    def _most_changed_mm(self) -> list[np.ndarray]:
+        """The middle of that segment in the fixed image, if there is one."""
+        growth = {row["segment"]: abs(row.get("growth_percent") or 0) for row in self.report.volume_change or []}
+        for structure in sorted(pair_segments(*self._segments), key=lambda each: -growth.get(each.title, -1)):
+            if outline := Outline.of(structure.fixed):
+                return [outline.center_mm]
+            if outline := Outline.of(structure.moving):
+                return list(self.deformation.carry_points(outline.center_mm[None], "fixed"))
+        return []
+
     @cached_property
-    def _resampled(self) -> np.ndarray:
-        """NaN outside the moving image, so that one resampling gives the overlap too."""
-        return warped_values(self.moving, self.deformation)
+    def _resampled(self) -> tuple[np.ndarray, np.ndarray]:
+        """The warped image's values, and where the moving image reaches."""
+        return warp_in_memory(Warp(self.moving, self.deformation), self.fixed, self._device)
 
+    @cached_property
+    def _subtraction(self) -> Subtraction | None:
+        if not self.report.same_contrast:
+            return None
+        return Subtraction.between(self.fixed, self.moving, self.transform, self.opposite_polarity)
 
-def load(folder: str | os.PathLike[str]) -> Deformation:
-    """The deformation of a saved result. A failed one is refused."""
-    folder = Path(folder)
-    report = complete_report(folder, ["transform.h5"])
-    if report is None:
-        raise InputError(f"{folder} holds no complete result; name the output folder of `cascadewarp register`.")
-    if report["verdict"] == "failed":
-        raise InputError(f"The registration in {folder} failed; register the images again before you use it.")
-    affine_mm, vectors_mm = split_transform(sitk.ReadTransform(str(folder / "transform.h5")).Downcast())
-    displacements = None if vectors_mm is None else field_raster(vectors_mm)
-    fixed, moving = (_blank_image(**report[f"{side}_grid"]) for side in ("fixed", "moving"))
-    return _deformation(affine_mm, displacements, fixed, moving, report)
-
-
-def _deformation(
-    affine_mm: np.ndarray, displacements: Raster | None, fixed: sitk.Image, moving: sitk.Image, report: dict[str, Any]
-) -> Deformation:
-    return Deformation(affine_mm, displacements, fixed, moving, report["calibrated"], report["jacobian_divided_by"])
-
-
-def _describe_grid(image: sitk.Image) -> dict[str, list[float]]:
-    return {name.lower(): list(getattr(image, f"Get{name}")()) for name in ("Size", "Spacing", "Origin", "Direction")}
-
-
-def _blank_image(size: list[int], spacing: list[float], origin: list[float], direction: list[float]) -> sitk.Image:
-    image = sitk.Image(size, sitk.sitkUInt8)
-    image.SetSpacing(spacing)
-    image.SetOrigin(origin)
-    image.SetDirection(direction)
-    return image
+    @cached_property
+    def _device(self) -> torch.device:
+        """That of the registration, if this computer has it, and by number: other threads have another default."""
+        with suppress(InputError):
+            return torch.empty(0, device=choose_device(self.report.device.split()[0], self.fixed.GetDimension())).device
+        return CPU

@@ -10,7 +10,7 @@ from scipy import ndimage
 from cascadewarp.anatomy.lungs import LUNG_BELOW_HU, find_lungs
 from cascadewarp.errors import InputError
 from cascadewarp.files.conversion import to_image, to_raster
-from cascadewarp.files.intensity import AIR_HU, is_ct
+from cascadewarp.files.intensity import AIR_HU, hounsfield_offset
 from cascadewarp.files.segments import Labels, Segment, read_segments
 from cascadewarp.options import SIDES, Side
 from cascadewarp.results.deformation import Deformation
@@ -56,36 +56,34 @@ class _Sizes:
     note: str = ""
 
 
-def volume_change(
-    deformation: Deformation, labels: Labels, on: Side = "fixed", *, earlier: Side = "moving"
-) -> list[Row]:
+def volume_change(deformation: Deformation, labels: Labels, on: Side = "fixed") -> list[Row]:
     """A row for each segment of `labels`, which lie with the image `on`, and one for their sum.
 
     This is the deformation's change in size alone, so only organs get a growth. `Result.scored` also measures lesions.
     """
     segments = read_segments(labels, deformation.grid(on), "labels")
-    return size_rows(deformation, *((segments, []) if on == "fixed" else ([], segments)), None, earlier)
+    return size_rows(deformation, *((segments, []) if on == "fixed" else ([], segments)), None)
 
 
 def size_rows(
-    deformation: Deformation, fixed: list[Segment], moving: list[Segment], images: Images | None, earlier: Side
+    deformation: Deformation, fixed: list[Segment], moving: list[Segment], images: Images | None
 ) -> list[Row]:
-    """The ratio is moving over fixed, and the growth runs from `earlier`. Uncalibrated radiographs get no sizes."""
+    """The ratio is moving over fixed, and the growth runs from the earlier image. Films get no sizes."""
     measured = [(each.title, _measure(deformation, each, images)) for each in pair_segments(fixed, moving)]
     sizes = [(title, found) for title, found in measured if found]
     if not sizes:
         raise InputError(f"No segment lies within the {'fixed' if fixed else 'moving'} image; give labels that do.")
     if len(sizes) > 1:
         sizes.append(("Sum", _sum([found for _, found in sizes])))
-    return [{"segment": title} | _cells(found, deformation.calibrated, earlier) for title, found in sizes]
+    return [{"segment": title} | _cells(found, deformation.calibrated, deformation.earlier) for title, found in sizes]
 
 
 def lung_segments(image: sitk.Image) -> list[Segment]:
     """The right and the left lung of a CT, found by their air; one segment if they do not part, and none if absent."""
-    if not is_ct(image):
+    if (offset := hounsfield_offset(image)) is None:
         return []
     volume = to_raster(lattice(image, _LUNG_SEARCH_VOXELS)).upright()
-    lungs = find_lungs(volume.with_values(volume.values.nan_to_num(AIR_HU).clamp(min=AIR_HU)), LUNG_BELOW_HU)
+    lungs = find_lungs(volume.with_values((volume.values + offset).nan_to_num(AIR_HU).clamp(min=AIR_HU)), LUNG_BELOW_HU)
     if lungs is None:
         return []
     core = mask = to_array(lungs.values)[0, 0] > 0.5
