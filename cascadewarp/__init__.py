@@ -9,8 +9,9 @@ from cascadewarp.hardware.runtime import tune_runtime
 if TYPE_CHECKING:
     from cascadewarp.cohorts.batch import register_batch
     from cascadewarp.cohorts.phases import register_phases
+    from cascadewarp.correction.guides import Guides
     from cascadewarp.files.reading import read_image
-    from cascadewarp.pipeline import register
+    from cascadewarp.pipeline import correct, register
     from cascadewarp.results.deformation import Deformation
     from cascadewarp.results.loading import load
     from cascadewarp.results.result import Result
@@ -18,8 +19,10 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Deformation",
+    "Guides",
     "InputError",
     "Result",
+    "correct",
     "load",
     "lung_segments",
     "read_image",
@@ -33,7 +36,9 @@ __version__ = "0.1.0"
 
 _DEFERRED = {
     "Deformation": "results.deformation",
+    "Guides": "correction.guides",
     "Result": "results.result",
+    "correct": "pipeline",
     "load": "results.loading",
     "lung_segments": "results.volumes",
     "read_image": "files.reading",

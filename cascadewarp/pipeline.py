@@ -1,17 +1,26 @@
-"""read -> studies -> situation -> recipe -> one transform -> assess -> result."""
+"""read -> studies -> situation -> recipe -> one transform -> assess -> result -> correct."""
 
 import time
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import SimpleITK as sitk
 import torch
 
+from cascadewarp.anatomy.preparation import FILM_SIDE_MM, working_zoom
 from cascadewarp.anatomy.study import Study
+from cascadewarp.correction.draft import Draft
+from cascadewarp.correction.guides import Guides, PointPairs, Points, read_guides
+from cascadewarp.correction.record import corrected_result
+from cascadewarp.correction.start import misses_all, new_start
+from cascadewarp.correction.steering import steer
 from cascadewarp.errors import InputError
+from cascadewarp.files.identity import image_digests
 from cascadewarp.files.limits import check_extents
 from cascadewarp.files.reading import ImageSource, read_overlay
-from cascadewarp.hardware.devices import choose_device, gpu_shortcoming
+from cascadewarp.files.segments import Labels
+from cascadewarp.hardware.devices import choose_device, gpu_shortcoming, release_gpu
 from cascadewarp.hardware.threads import suitable_threads
 from cascadewarp.options import SIDES, Options
 from cascadewarp.progress import Progress, never_falling
@@ -21,6 +30,7 @@ from cascadewarp.results.itk_transform import covering_field, to_transform
 from cascadewarp.results.reporting import write_report
 from cascadewarp.results.result import Result
 from cascadewarp.results.start import read_start
+from cascadewarp.results.views import plain_pair
 
 
 @torch.inference_mode()
@@ -30,6 +40,8 @@ def register(
     *,
     fixed_mask: ImageSource | None = None,
     moving_mask: ImageSource | None = None,
+    guide_landmarks: tuple[Points, Points] | None = None,
+    guide_labels: tuple[Labels, Labels] | None = None,
     progress: Progress | None = None,
     **choices: Any,
 ) -> Result:
@@ -39,6 +51,8 @@ def register(
         fixed: The image whose grid the results lie on: a file, a DICOM folder, a SimpleITK image or a `Study`.
         moving: The image that is warped onto it.
         fixed_mask: Only where it is not 0 does the fixed image steer. Likewise `moving_mask`.
+        guide_landmarks: The fixed and the moving points, as files or in LPS millimeters, that are brought together.
+        guide_labels: The fixed and the moving segments that are brought together. See `correct` for both.
         progress: Called with the fraction done and the stage. An exception in it ends the run.
         choices: Any of the fields of `cascadewarp.options.Options`, such as `task`, `quality` or `rigid_only`.
             `start` may also be a `sitk.Transform`.
@@ -61,17 +75,86 @@ def register(
         for side, mask in zip(SIDES, (fixed_mask, moving_mask))
         if mask is not None
     }
+    guides = read_guides(guide_landmarks, guide_labels, studies["fixed"].image, studies["moving"].image)
     start = None
     if options.start != "auto":
         given = transform or options.start_file or sitk.Transform(dimension, sitk.sitkIdentity)
         start = read_start(given, studies["fixed"].image)
-    device = choose_device(options.device, dimension)
+    notes: list[str] = []
+    device = choose_device(options.device, dimension, notes.append)
     job = Job(studies=studies, masks=masks, start=start, options=options, device=device, progress=progress)
     result = _run_on_any_device(job)
+    if guides:
+        progress(0.97, "Following the guides")
+        arguments = choices | {"fixed_mask": fixed_mask, "moving_mask": moving_mask}
+        result = correct(result, guides, (studies["fixed"], studies["moving"]), **arguments)
+    digests = {side: _digests(study) for side, study in studies.items()}
+    warnings = (*result.report.warnings, *notes)
+    result = replace(result, report=replace(result.report, warnings=warnings, digests=digests))
     progress(1, "Done")
-    sources = {side: study.source for side, study in studies.items()}
+    sources: dict[str, object] = {side: study.source for side, study in studies.items()}
+    for role, pair in (("guide_landmarks", guide_landmarks), ("guide_labels", guide_labels)):
+        sources |= {f"{side}_{role}": source for side, source in zip(SIDES, pair or ())}
     start_file = None if transform else options.start_file
     return result.made_from(**sources, fixed_mask=fixed_mask, moving_mask=moving_mask, start=start_file)
+
+
+@torch.inference_mode()
+def correct(result: Result, guides: Guides, studies: tuple[Study, Study] | None = None, **arguments: Any) -> Result:
+    """A copy of `result` that follows `guides` near them, is unchanged elsewhere, and does not fold.
+
+    Where three or more points show that the alignment has failed, the pair is first registered anew from them.
+
+    Args:
+        result: It may be a corrected one.
+        guides: All of them, those of earlier corrections too, which then stay in place.
+        studies: The fixed and the moving one, whose prepared forms save time.
+        arguments: Those of `register`, for a new start. By default, the settings in the report.
+
+    Raises:
+        InputError: If a guide cannot belong to the images. Guides that contradict one another are named in a warning.
+    """
+    fixed, moving = studies or (Study(result.fixed, "fixed image"), Study(result.moving, "moving image"))
+    began, pairs, draft = time.perf_counter(), guides.point_pairs(fixed.image, moving.image), _draft(result)
+    corrected, follows_points = result, True
+    start = new_start(draft, pairs, is_doubted=result.report.verdict != "ok", is_demanded=guides.only_start)
+    if start is not None:
+        corrected = _restarted(result, start, pairs, (fixed, moving), arguments)
+        # Where the images bear out no deformation, as in a skull, points placed by hand must not bring one.
+        draft, follows_points = _draft(corrected), not guides.only_start and corrected.report.motion == "deformable"
+    report = corrected.report
+    with suitable_threads(fixed.dimension, torch.device("cpu")):
+        deforms = not (report.rigid_only or report.affine_only)
+        scans = plain_pair(fixed, moving, report)
+        correction = steer(draft, guides, scans, follows_points=follows_points, deforms=deforms)
+    return corrected_result(corrected, correction, time.perf_counter() - began)
+
+
+def _draft(result: Result) -> Draft:
+    sides_mm = np.multiply(result.fixed.GetSize(), result.fixed.GetSpacing())
+    unit_mm = float(np.sqrt(sides_mm.prod())) / FILM_SIDE_MM if len(sides_mm) == 2 else 1
+    return Draft(result.deformation, unit_mm / working_zoom(result.fixed, result.moving))
+
+
+def _restarted(
+    result: Result, start_mm: np.ndarray, pairs: PointPairs, studies: tuple[Study, Study], arguments: dict[str, Any]
+) -> Result:
+    report, start = result.report, to_transform(start_mm, None)
+    settings = {name: report[name] for name in ("quality", "smoothness", "rigid_only", "affine_only")} | arguments
+
+    def again(**changes: Any) -> Result:
+        return register(*studies, **settings | changes)
+
+    if report.calibrated:  # a start is only deformed, and clicks are less exact than a rigid fit from them
+        rigid = again(start=start, rigid_only=True, affine_only=False)
+        start = start if misses_all(_draft(rigid), pairs) else rigid.transform
+    anew = again(start=start)
+    report = replace(anew.report, start="guides", seconds=report.seconds, inputs=report.inputs)
+    return replace(anew, report=report, input_paths=result.input_paths)
+
+
+def _digests(study: Study) -> dict[str, Any]:
+    return study.prepared("digests", lambda: image_digests(study.image))
 
 
 def _shared_dimension(fixed: Study, moving: Study) -> int:
@@ -93,7 +176,7 @@ def _run_on_any_device(job: Job) -> Result:
             raise
     for study in job.studies.values():
         study.forget()
-    torch.cuda.empty_cache()  # not in the handler, where the traceback still holds the GPU's tensors
+    release_gpu()  # not in the handler, where the traceback still holds the GPU's tensors
     result = _run(replace(job, options=replace(job.options, device="cpu"), device=torch.device("cpu")))
     warnings = (*result.report.warnings, f"{shortcoming}, so the CPU did the work.")
     return replace(result, report=replace(result.report, warnings=warnings))

@@ -11,7 +11,17 @@ Motion = Literal["rigid", "affine", "deformable"]
 Figures = dict[str, Any]
 
 FORMAT_VERSION = 1
-_ONLY_WHEN_KNOWN = {"inputs", "labels", "volume_change", "landmarks", "both_ways", "fingerprint"}
+_ONLY_WHEN_KNOWN = {
+    "digests",
+    "guides",
+    "verdict_without_guides",
+    "inputs",
+    "labels",
+    "volume_change",
+    "landmarks",
+    "both_ways",
+    "fingerprint",
+}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -55,6 +65,12 @@ class Report(dict[str, Any]):
     overlap: float
     local_correlation: float
     jacobian_divided_by: float
+
+    digests: dict[Side, Figures] | None = None  # opaque hashes, by which other images are told from these
+
+    # Added by a correction. Before and after is a distance, but for a contour its Dice overlap.
+    guides: list[Figures] | None = None  # name, kind, status, before, after; of a point also fixed_mm and moving_mm
+    verdict_without_guides: Verdict | None = None
 
     # Added by scoring and by batches
     inputs: dict[str, str] | None = None
