@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import SimpleITK as sitk
 import torch
@@ -17,25 +17,33 @@ from typer import Argument, BadParameter, Option
 from cascadewarp.files.tables import read_file_table
 from cascadewarp.options import TaskName
 from cascadewarp.pipeline import register
-from Testing.benchmark.peers import PEERS
+from Testing.benchmark.peers import PEERS, applies
 from Testing.benchmark.scoring import score
 from Testing.benchmark.summary import write_summary
 from Testing.benchmark.timing import VARIANTS, read_pair
 
+_TABLE: dict[str, Any] = {"exists": True, "dir_okay": False, "resolve_path": True}
 _DEFAULT_METHODS = ",".join(name for name in (*VARIANTS, *PEERS) if name != "fireants" or torch.cuda.is_available())
 
 
 def benchmark(
-    tables: Annotated[list[Path], Argument(help="Pairs tables.", exists=True, dir_okay=False, resolve_path=True)],
     output: Annotated[Path, Option("--output", "-o", help="Name it again to add or redo methods.", resolve_path=True)],
+    tables: Annotated[list[Path] | None, Argument(help="Pairs tables.", **_TABLE)] = None,
+    one_patient: Annotated[
+        list[Path] | None, Option(help="A table for peers to fit rigidly, then deform.", **_TABLE)
+    ] = None,
+    rigid: Annotated[list[Path] | None, Option(help="A table for peers to fit rigidly alone.", **_TABLE)] = None,
     methods: Annotated[str, Option(help=f"With commas, of {', '.join([*VARIANTS, *PEERS])}.")] = _DEFAULT_METHODS,
-    task: Annotated[TaskName, Option(help="Told to every method; auto judges by a table's first pair.")] = "auto",
+    task: Annotated[TaskName, Option(help="With auto, peers are told that of a table's first pair.")] = "auto",
     threads: Annotated[int, Option(help="For every method.", min=1)] = len(os.sched_getaffinity(0)),
     first: Annotated[int | None, Option(help="Only this many rows of each table.", min=1)] = None,
 ) -> None:
     """Time and score CascadeWarp and its peers. Those that can use a GPU do, unless CUDA_VISIBLE_DEVICES is empty."""
     if unknown := set(methods.split(",")) - {*VARIANTS, *PEERS}:
         raise BadParameter(f"There is no method {unknown.pop()!r}.")
+    peer_tasks = dict.fromkeys(one_patient or [], "one-patient") | dict.fromkeys(rigid or [], "rigid")
+    if not (tables := [*(tables or []), *peer_tasks]):
+        raise BadParameter("Name at least one table.")
     named = {"-".join([*table.parent.parts[1:][-2:], table.stem]): table for table in tables}
     if len(named) < len(tables):
         raise BadParameter("Two tables have the same name and parent folders; rename one.")
@@ -44,9 +52,12 @@ def benchmark(
     for name, table in named.items():
         rows = read_file_table(table)[:first]
         fixed, moving = read_pair(rows[0])
-        table_task = register(fixed, moving, task=task, quality="fast").report.task
+        found_task = register(fixed, moving, task=task, quality="fast").report.task
         for method in methods.split(","):
-            if method != "convexadam" or fixed.GetDimension() == 3:
+            # CascadeWarp is told no more than a user would tell it, unless its weights must be named.
+            own_task = found_task if method == "refinement-alone" else task
+            table_task = peer_tasks.get(table, found_task) if method in PEERS else own_task
+            if applies(method, table_task, fixed.GetDimension()):
                 print(f"{name} ({table_task}): {method}", file=sys.stderr)
                 if not _run(method, table_task, table, rows, output / name / method, threads):
                     incomplete.append(f"{method} on {name}")

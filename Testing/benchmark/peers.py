@@ -1,5 +1,7 @@
 """The other programs. Each sees two float images and the task's name, never labels or landmarks.
 
+Beside CascadeWarp's tasks they know "one-patient", which is rigid and then deformable, and "rigid".
+
 Each returns a function that converts its result to an ITK transform, which is left out of its time. They import
 their library when called, so that a process holds only the one that it measures.
 """
@@ -23,14 +25,20 @@ def greedy(fixed: sitk.Image, moving: sitk.Image, task: str, scratch: Path) -> C
         tool, window, linear_steps, steps = picsl_greedy.Greedy2D(), "4x4", "100x50x0x0", "100x100x50x10"
     else:
         tool, window, linear_steps, steps = picsl_greedy.Greedy3D(), "2x2x2", "100x30x0", "100x50x10"
-    freedom = 6 if task == "abdomen-ct-mr" else 12
-    smoothing = {"chest-xray": "-s 6vox 1vox", "abdomen-ct-mr": "-s 6mm 2mm"}.get(task, "")
-    pair, log = f"-i fixed moving -m WNCC {window}", io.StringIO()
+    if min(fixed.GetSize()) < 16:  # too thin for a pyramid, each level of which needs four slices
+        linear_steps, steps = "30", "150"
+    freedom = 6 if task in ("abdomen-ct-mr", "one-patient", "rigid") else 12
+    smoothing = {"chest-xray": "-s 6vox 1vox", "abdomen-ct-mr": "-s 6mm 2mm", "one-patient": "-s 4mm 1mm"}.get(task, "")
+    pair, log = f"-i fixed moving -m {'NMI' if task == 'rigid' else f'WNCC {window}'}", io.StringIO()
     linear = f"{pair} -a -dof {freedom} -ia-image-centers -n {linear_steps} -o linear"
     tool.execute(linear, fixed=fixed, moving=moving, linear=None, out=log)
-    tool.execute(f"{pair} -it linear -n {steps} {smoothing} -o warp", warp=None, out=log)
+    deform = f"{pair} -it linear -n {0 if task == 'rigid' else steps} {smoothing} -o warp"
+    if task != "rigid":
+        tool.execute(deform, warp=None, out=log)
 
     def convert() -> sitk.Transform:
+        if task == "rigid":  # an empty field, only so that greedy composes its own conventions
+            tool.execute(deform, warp=None, out=log)
         tool.execute("-rf fixed -r warp linear -rc composed", composed=None, out=log)
         return _field_transform(tool["composed"])
 
@@ -38,7 +46,7 @@ def greedy(fixed: sitk.Image, moving: sitk.Image, task: str, scratch: Path) -> C
 
 
 def elastix(fixed: sitk.Image, moving: sitk.Image, task: str, scratch: Path) -> Conversion:
-    """The default affine and B-spline parameter maps, with a final grid that suits the anatomy."""
+    """The default linear and B-spline parameter maps, with a final grid that suits the anatomy."""
     import itk
 
     def to_itk(image: sitk.Image) -> Any:
@@ -50,8 +58,9 @@ def elastix(fixed: sitk.Image, moving: sitk.Image, task: str, scratch: Path) -> 
 
     grid_mm = {"chest-xray": 32 * fixed.GetSpacing()[0], "brain-mr": 6.0, "abdomen-ct-mr": 24.0}.get(task, 12.0)
     stages = itk.ParameterObject.New()
-    for stage in (["affine"], ["bspline", 4, grid_mm]):
-        stages.AddParameterMap(stages.GetDefaultParameterMap(*stage))
+    stages.AddParameterMap(stages.GetDefaultParameterMap("rigid" if task in ("one-patient", "rigid") else "affine"))
+    if task != "rigid":
+        stages.AddParameterMap(stages.GetDefaultParameterMap("bspline", 4, grid_mm))
     stages.SetParameter(0, "AutomaticTransformInitialization", "true")
     reference = to_itk(fixed)
     _, found = itk.elastix_registration_method(reference, to_itk(moving), parameter_object=stages, log_to_console=False)
@@ -117,6 +126,12 @@ def fireants(fixed: sitk.Image, moving: sitk.Image, task: str, scratch: Path) ->
 
 
 PEERS = {peer.__name__: peer for peer in (greedy, elastix, ants, convexadam, fireants)}
+
+
+def applies(method: str, task: str, dimension: int) -> bool:
+    if task == "rigid" and method in PEERS:
+        return method in ("greedy", "elastix")
+    return method != "convexadam" or dimension == 3
 
 
 def _direction(image: sitk.Image) -> np.ndarray:

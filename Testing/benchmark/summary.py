@@ -25,6 +25,7 @@ _FIGURES: dict[str, tuple[str, str, Callable[[list[float]], float]]] = {
     "peak_gpu_mib": ("Peak GPU MiB", ".0f", max),
     "dice": ("Dice", ".3f", fmean),
     "landmark_error": ("Landmark error", ".2f", fmean),
+    "ok": ("Verdict ok", "d", sum),
     "folding_percent": ("Folding %", ".2g", fmean),
 }
 _METHODS = [*VARIANTS, *PEERS]
@@ -34,6 +35,7 @@ def write_summary(folder: Path) -> str:
     """Writes pairs.csv, summary.csv, summary.md and accuracy-against-time.png, and returns the Markdown."""
     pairs = [
         {"table": table.name, "method": method, "row": int(path.parent.name), **report}
+        | ({"ok": int(report["verdict"] == "ok")} if "verdict" in report else {})
         for table in sorted(folder.iterdir())
         for method in _METHODS
         for path in sorted(table.glob(f"{method}/*/report.json"))
@@ -81,7 +83,19 @@ def _markdown(name: str, lines: list[Line]) -> str:
             [f"CascadeWarp {line['method']}" if line["method"] in VARIANTS else line["method"], line["pairs"], *cells]
         )
     hardware = "; ".join(dict.fromkeys(line["hardware"] for line in lines))
-    return f"### {name}\n\n{hardware}\n\n" + "".join(f"| {' | '.join(map(str, row))} |\n" for row in rows)
+    table = "".join(f"| {' | '.join(map(str, row))} |\n" for row in rows)
+    return f"### {name}\n\n{hardware}\n\n{table}{_lead(lines)}"
+
+
+def _lead(lines: list[Line]) -> str:
+    """Standard quality's speed against the most accurate peer, among those that finished as many pairs."""
+    own = next((line for line in lines if line["method"] == "standard"), {})
+    peers = [line for line in lines if line["method"] in PEERS and line["pairs"] == own.get("pairs")]
+    if not peers or not own.keys() & {"landmark_error", "dice"}:
+        return ""
+    best = min(peers, key=lambda line: line["landmark_error"] if "landmark_error" in line else -line["dice"])
+    ratio = best["seconds"] / own["seconds"]
+    return f"\nStandard is {ratio:.1f} times as fast as {best['method']}, the most accurate peer.\n"
 
 
 def _plot(axes: Axes, lines: list[Line]) -> None:

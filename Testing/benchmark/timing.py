@@ -28,15 +28,15 @@ def read_pair(row: dict[str, Path]) -> list[sitk.Image]:
 def time_method(method: str, task: str, rows: list[dict[str, Path]], folder: Path, scratch: Path) -> None:
     weights = _weights_without_network(task, scratch) if method == "refinement-alone" else None
 
-    def run(fixed: sitk.Image, moving: sitk.Image) -> tuple[float, Conversion]:
+    def run(fixed: sitk.Image, moving: sitk.Image) -> tuple[dict[str, Any], Conversion]:
         if method in VARIANTS:
             options: dict[str, Any] = {"task": task, "quality": VARIANTS[method], "weights": weights}
             result = cascadewarp.register(fixed, moving, **options)
-            return result.report["seconds"], lambda: result.transform
+            return {name: result.report[name] for name in ("seconds", "verdict", "situation")}, lambda: result.transform
         fixed, moving = sitk.Cast(fixed, sitk.sitkFloat32), sitk.Cast(moving, sitk.sitkFloat32)
         began = time.perf_counter()
         convert = PEERS[method](fixed, moving, task, scratch)
-        return time.perf_counter() - began, convert
+        return {"seconds": round(time.perf_counter() - began, 4)}, convert
 
     if method == "elastix":  # takes as long on a small pair as on a large one, so only load its lazy modules
         import_module("itk").ElastixRegistrationMethod.keys()
@@ -45,8 +45,8 @@ def time_method(method: str, task: str, rows: list[dict[str, Path]], folder: Pat
     for number, row in enumerate(rows, 1):
         pair = read_pair(row)
         Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
-        seconds, convert = run(*pair)
-        report = {"seconds": round(seconds, 4), "peak_mib": _peak_mib(), **_gpu_use()}
+        report, convert = run(*pair)
+        report |= {"peak_mib": _peak_mib(), **_gpu_use()}
         (output := folder / f"{number:04d}").mkdir(parents=True)
         sitk.WriteTransform(convert(), str(output / "transform.h5"))
         (output / "report.json").write_text(json.dumps(report))

@@ -197,3 +197,12 @@ def test_phases_keep_the_given_order_but_not_in_silence(names, warned):
     outcome = run("phases", *names.split(), "-o", "out")
     assert ("Warning: The phases' names count out of order" in outcome.stderr) == warned
     assert results()["0003"] == Path(names.split()[2]).name
+
+
+def test_a_chosen_series_is_outdated_by_its_folder_but_not_by_results_in_it(monkeypatch):
+    Path("study/series").mkdir(parents=True)
+    Path("study/series/1.dcm").write_text("one")
+    monkeypatch.chdir("study")
+    assert [redone(["../study#2"]) for _ in range(2)] == ["../study#2", ""]
+    Path("series/1.dcm").write_text("two")
+    assert redone(["../study#2"]) == "../study#2"

@@ -6,8 +6,10 @@ import io
 import signal
 import sys
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option, Typer
 
@@ -15,8 +17,12 @@ import cascadewarp
 from cascadewarp.cli import saved
 from cascadewarp.cli.choices import Output, with_options
 from cascadewarp.cli.console import FAILED, REFUSED, is_first_process, one_sentence_errors, progress_bar, warn
+from cascadewarp.files.choice import stored_path
 from cascadewarp.files.folders import check_result_folder
 from cascadewarp.options import Options
+
+if TYPE_CHECKING:
+    from cascadewarp.anatomy.study import Study
 
 app = Typer(
     help="Register chest radiographs, and CT and MR volumes.",
@@ -54,11 +60,13 @@ def register(
     named |= {"fixed_labels": fixed_labels, "moving_labels": moving_labels}
     named |= {"fixed_landmarks": fixed_landmarks, "moving_landmarks": moving_landmarks}
     files = {name: path for name, path in named.items() if path}
-    check_result_folder(output, [*files.values(), *filter(None, [options.start_file, options.weights])])
+    check_result_folder(output, map(stored_path, filter(None, [*files.values(), options.start_file, options.weights])))
     with progress_bar() as progress:
+        progress(0, "Reading")
+        studies = _read_while_torch_loads({"fixed image": fixed, "moving image": moving})
         from cascadewarp.cohorts.pair import Pair, register_pair
 
-        result = register_pair(Pair(files), choices, both_ways, progress)
+        result = register_pair(Pair(files), choices, both_ways, progress, lambda _, role: studies.pop(role))
         progress(1, "Writing")
         result.save(output)
     _conclude(result, output)
@@ -85,7 +93,9 @@ def batch(
 @with_options(dimension=3)
 @one_sentence_errors()
 def phases(
-    scan: Annotated[list[Path], Argument(help="A 4D file or a .seq.nrrd, or a file for each phase, in order.")],
+    scan: Annotated[
+        list[Path], Argument(help="A 4D file, .seq.nrrd or DICOM folder, or a file for each phase, in order.")
+    ],
     output: Output,
     reference: Annotated[
         str, Option(metavar="NUMBER|FILE", help="The fixed image: a phase, counted from 1, or another volume.")
@@ -169,6 +179,16 @@ def doctor() -> None:
         diagnosis = diagnose(progress)
     print(*diagnosis.lines, sep="\n")
     sys.exit(0 if diagnosis.ok else FAILED)
+
+
+def _read_while_torch_loads(paths: dict[str, Path]) -> "dict[str, Study]":
+    """The studies by their role. Each of the two jobs takes a second or more, and ITK leaves Python free meanwhile."""
+    from cascadewarp.anatomy.study import Study
+
+    with ThreadPoolExecutor(1) as reader:
+        studies = reader.submit(lambda: {role: Study(path, role) for role, path in paths.items()})
+        import_module("torch")
+        return studies.result()
 
 
 def _announce_row(line: dict[str, Any]) -> None:

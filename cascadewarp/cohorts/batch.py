@@ -14,6 +14,7 @@ from cascadewarp.cohorts.pair import Input, Pair, read_study, register_pair
 from cascadewarp.cohorts.row_folders import RowFolders
 from cascadewarp.cohorts.summary import Line, Summary, summarize
 from cascadewarp.errors import InputError
+from cascadewarp.files.choice import stored_path
 from cascadewarp.files.folders import check_folder, check_result_folder
 from cascadewarp.files.staging import locked
 from cascadewarp.files.tables import FILE_COLUMNS, check_columns, read_file_table
@@ -65,7 +66,7 @@ class Batch:
         check_folder(folder)
         self._rows, self._folder, self._choices, self._both_ways = rows, folder, choices, both_ways
         self._fingerprints = Fingerprints(folder, source, choices, both_ways)
-        inputs = [path for pair in rows.values() for path in pair.files.values()]
+        inputs = [stored_path(path) for pair in rows.values() for path in pair.files.values()]
         self._row_folders = RowFolders(folder, {*inputs, *self._fingerprints.option_files, *filter(None, [source])})
         self._lines: dict[int, Line] = {
             number: {"row": number, "verdict": "pending"} | {side: pair.title(side, with_folder=True) for side in SIDES}

@@ -8,7 +8,7 @@ import os
 import pickle
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,11 +16,13 @@ import SimpleITK as sitk
 
 from cascadewarp.cohorts.pair import Input, Pair, Phase
 from cascadewarp.errors import InputError
+from cascadewarp.files.choice import stored_files, stored_path
+from cascadewarp.files.folders import RESULT_FILES
 from cascadewarp.files.formats import read_path
 from cascadewarp.options import Options
 
 _ENGINE = Path(__file__).parents[1]
-_SPLIT_FORMATS = (".mhd", ".nhdr", ".hdr", ".hdr.gz", ".img", ".img.gz")  # header and pixels lie apart
+_SPLIT_FORMATS = (".mhd", ".nhdr")  # the header may name any file for its pixels
 
 
 class Fingerprint(NamedTuple):
@@ -41,9 +43,9 @@ class Fingerprints:
     """The fingerprints of one run into `folder`. Each file is read once."""
 
     def __init__(self, folder: Path, source: Path | None, choices: Mapping[str, Any], both_ways: bool) -> None:
-        self._folder, self._content = folder, cache(_content)
+        self._folder, self._content = folder, cache(partial(_content, output=folder.resolve()))
         self.batch = self._place(source) if source else ""
-        engine = map(_content, sorted([*_ENGINE.rglob("*.py"), *_ENGINE.rglob("*.npz")]))
+        engine = map(_file_content, sorted([*_ENGINE.rglob("*.py"), *_ENGINE.rglob("*.npz")]))
         options = Options(**choices)
         values = asdict(options) | {"start": options.start_file or options.start, "both_ways": both_ways}
         if isinstance(choices.get("start"), sitk.Transform):
@@ -68,21 +70,30 @@ def _choice(name: str, value: object) -> str:
         return repr(value)
     if not value.is_file():
         raise InputError(f"The {name} file {value} does not exist; check its path.")
-    return _content(value)
+    return _file_content(value)
 
 
-def _content(given: Input) -> str:
+def _content(given: Input, output: Path) -> str:
     if isinstance(given, Phase):
         return _image_content(given.image)
     try:
-        if given.is_dir():
-            return _digest(_content(file) for file in sorted(given.rglob("*")) if file.is_file())
-        if given.name.lower().endswith(_SPLIT_FORMATS):
-            return _image_content(read_path(given, f"The image {given}"))
-        with given.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        if (stored := stored_path(given)).name.lower().endswith(_SPLIT_FORMATS):
+            return _image_content(read_path(stored, f"The image {given}"))
+        files = stored_files(given)
+        if output.is_relative_to(stored.resolve()):  # results inside a study's folder are no part of it
+            files = [file for file in files if not _is_output(file.resolve(), output)]
+        return _digest(map(_file_content, files))
     except (OSError, ValueError):  # the row meets this again when it runs, and reports it
         return "unreadable"
+
+
+def _is_output(file: Path, output: Path) -> bool:
+    return file.is_relative_to(output) and (file.name in RESULT_FILES or file.match("summary*.csv"))
+
+
+def _file_content(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _image_content(image: sitk.Image) -> str:

@@ -9,6 +9,7 @@ import SimpleITK as sitk
 
 from cascadewarp.anatomy.study import Study
 from cascadewarp.errors import InputError
+from cascadewarp.files.choice import stored_path
 from cascadewarp.files.paths import itk_path
 from cascadewarp.files.tables import FILE_COLUMNS, SCORING_COLUMNS
 from cascadewarp.options import NAMED_STARTS, SIDES
@@ -90,7 +91,7 @@ def _check_files(files: dict[str, Path]) -> None:
     if ("fixed_landmarks" in files) != ("moving_landmarks" in files):
         raise InputError("There are landmarks for one image only; give them for both, or for neither.")
     for column in SCORING_COLUMNS:
-        if column in files and not files[column].exists():
+        if column in files and not stored_path(files[column]).exists():
             raise InputError(f"The {column.replace('_', ' ')} {files[column]} do not exist; check the path.")
 
 
