@@ -115,3 +115,22 @@ def save(datasets, path):
     for dataset in datasets:
         save(dataset, path / dataset.SOPInstanceUID[-12:])
     return path
+
+
+def segmentation(sources, masks):
+    """A DICOM SEG by highdicom. `masks` has, by name, a color and an array in the order of `sources`."""
+    import highdicom
+
+    liver = highdicom.sr.CodedConcept("10200004", "SCT", "Liver")
+    organ = highdicom.sr.CodedConcept("123037004", "SCT", "Anatomical Structure")
+    descriptions = [
+        highdicom.seg.SegmentDescription(
+            number, name, organ, liver, "MANUAL", display_color=highdicom.color.CIELabColor.from_rgb(*color)
+        )
+        for number, (name, (color, _)) in enumerate(masks.items(), 1)
+    ]
+    for source in sources:
+        source.update({"PatientSex": "O", "AccessionNumber": "", "StudyID": "1", "StudyTime": "", "SliceThickness": 3})
+    pixels = np.stack([mask for _, mask in masks.values()], -1).astype(np.uint8)
+    names = uid.generate_uid(), 7, uid.generate_uid(), 1, "Test", "Test", "1", "1"
+    return highdicom.seg.Segmentation(sources, pixels, "BINARY", descriptions, *names)

@@ -1,5 +1,6 @@
 """The commands that work on a saved result."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -8,8 +9,9 @@ from typer import Argument, Option
 import cascadewarp
 from cascadewarp.cli.console import warn
 from cascadewarp.errors import InputError
+from cascadewarp.files.choice import stored_files
 from cascadewarp.files.folders import RESULT_FILES, new_file, saved_report
-from cascadewarp.results.sheets import describe_residual, volume_table
+from cascadewarp.results.sheets import describe_residual, volume_notes, volume_table
 
 Side = Literal["fixed", "moving"]
 Folder = Annotated[Path, Argument(help="The output folder of `cascadewarp register`.")]
@@ -22,7 +24,7 @@ _FILM_ENDINGS = (*_VOLUME_ENDINGS, ".png", ".tif", ".tiff")  # and JPEG would in
 
 def apply(
     result: Folder,
-    source: Annotated[Path, Argument(help="An image, label map, .seg.nrrd, or points (.csv, .fcsv, .mrk.json).")],
+    source: Annotated[Path, Argument(help="An image, labels, RTSTRUCT, DICOM SEG, RT Dose, or points.")],
     output: OutputFile,
     to: Annotated[Side, Option(help="The image to carry it to, from the other.")] = "fixed",
     kind: Annotated[Literal["auto", "labels", "image"], Option(help="Labels keep their whole values.")] = "auto",
@@ -33,7 +35,7 @@ def apply(
     if are_points and output.suffix.lower() != source.suffix.lower():
         raise InputError(f"Points keep their format; give the output the ending {source.suffix}.")
     deformation = _load(result)
-    with new_file(output, overwrite, [source, *_files_of(result)]) as path:
+    with new_file(output, overwrite, [*stored_files(source), *_files_of(result)]) as path:
         if are_points:
             _carry_points(deformation, source, to, path)
         else:
@@ -55,7 +57,7 @@ def invert(result: Folder, output: OutputFile, overwrite: Overwrite = False) -> 
 
 def volumes(
     result: Folder,
-    labels: Annotated[Path, Argument(help="A label map or .seg.nrrd file.")],
+    labels: Annotated[Path, Argument(help="A label map, .seg.nrrd, RTSTRUCT or DICOM SEG.")],
     on: Annotated[Side, Option(help="The image that the labels were drawn on.")] = "fixed",
     output: Annotated[Path | None, Option("--output", "-o", help="A .csv file for the table.")] = None,
     overwrite: Overwrite = False,
@@ -71,6 +73,26 @@ def volumes(
     widths = [max(map(len, column)) for column in zip(*table)]
     for name, *cells in table:
         print(name.ljust(widths[0]), *(cell.rjust(width) for cell, width in zip(cells, widths[1:])), sep="  ")
+    for note in volume_notes(rows):
+        print(note)
+
+
+def export(
+    result: Folder,
+    fixed: Annotated[Path, Option(help="The DICOM series that was registered as the fixed image.")],
+    moving: Annotated[Path, Option(help="The DICOM series that was registered as the moving image.")],
+    output: Annotated[Path, Option("--output", "-o", help="A new folder for the DICOM files.")],
+    carry: Annotated[
+        list[Path] | None, Option(help="An RTSTRUCT, DICOM SEG, RT Dose or labels of the moving image. May repeat.")
+    ] = None,
+) -> None:
+    """Write a result as DICOM, into the study of the fixed image."""
+    from cascadewarp.export.study import export_dicom
+
+    exported = export_dicom(result, fixed, moving, output, carry or ())
+    for sentence in exported.warnings:
+        warn(f"Warning: {sentence}")
+    print(f"Exported {len(exported.files)} DICOM files: {output}")
 
 
 def _carry_points(deformation: "cascadewarp.Deformation", source: Path, to: Side, path: Path) -> None:
@@ -93,9 +115,13 @@ def _carry_image(
     import SimpleITK as sitk
 
     endings = _VOLUME_ENDINGS if deformation.fixed_grid.GetDimension() == 3 else _FILM_ENDINGS
+    if path.suffix.lower() == ".dcm":
+        raise InputError(f"{path.name} would need the fixed series; use `cascadewarp export --carry`, or a .nrrd file.")
     if not path.name.endswith(endings):
         raise InputError(f"{path.name} could not hold the image as it is; end the name in {', '.join(endings)}.")
     carried = deformation.carry(source, to, labels)
+    if carried.HasMetaDataKey("Segment0_Name") and not path.name.endswith((".nrrd", ".nhdr")):
+        warn(f"Warning: {path.name} cannot hold the segments' names and colors; a .seg.nrrd file can.")
     try:
         sitk.WriteImage(carried, str(path), useCompression=True)
     except RuntimeError as error:
@@ -106,11 +132,11 @@ def _load(folder: Path) -> "cascadewarp.Deformation":
     deformation, report = cascadewarp.load(folder), saved_report(folder)
     if report and report["verdict"] == "check":
         warn(f"The verdict of this registration is check. {' '.join(report['warnings'])}")
-    return deformation
+    return replace(deformation, digests=(report or {}).get("digests"))
 
 
 def _files_of(folder: Path) -> list[Path]:
     return [folder / name for name in RESULT_FILES]
 
 
-COMMANDS = apply, invert, volumes
+COMMANDS = apply, export, invert, volumes

@@ -20,6 +20,7 @@ from cascadewarp.errors import InputError
 from cascadewarp.files.choice import chosen, split_choice
 from cascadewarp.files.limits import check_size, too_large
 from cascadewarp.files.neuroimaging import NIBABEL_ENDINGS, from_ras, has_sheared_sform, read_with_nibabel
+from cascadewarp.files.paths import itk_path
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".jp2", ".bmp", ".tif", ".tiff", ".gif", ".webp")
 
@@ -131,13 +132,13 @@ def _read_picture(path: Path, picture: Image.Image, name: str) -> sitk.Image:
 
 
 def _read_with_itk(path: Path, name: str, kind: str = "") -> sitk.Image:
-    reader = sitk.ImageFileReader()
-    kind = kind or reader.GetImageIOFromFileName(str(path)).removesuffix("ImageIO")
+    reader, opened = sitk.ImageFileReader(), str(itk_path(path))
+    kind = kind or reader.GetImageIOFromFileName(opened).removesuffix("ImageIO")
     if not kind:
         raise OSError("unknown format")
     if kind not in _TRUSTED_READERS:
         raise InputError(f"{name} is in the {kind.upper()} format, which is not supported; save it as NRRD.")
-    reader.SetFileName(str(path))
+    reader.SetFileName(opened)
     reader.SetImageIO(f"{kind}ImageIO")
     try:
         reader.ReadImageInformation()

@@ -5,6 +5,7 @@ import hashlib
 import numpy as np
 import SimpleITK as sitk
 
+from cascadewarp.errors import InputError
 from cascadewarp.files.header import read_header
 
 type Digests = dict[str, str | None]
@@ -20,3 +21,15 @@ def image_digests(image: sitk.Image) -> Digests:
 
 def frame_digest(uid: str | None) -> str | None:
     return hashlib.sha256(uid.encode(errors="replace")).hexdigest() if uid else None
+
+
+def check_frame(uid: str | None, own: str | None, other: str | None, side: str, name: str) -> None:
+    """Refuses what is drawn in another frame of reference than the image `side`.
+
+    `own` and `other` are the digests of that image's frame and of the other image's. Without `own`, anything passes.
+    """
+    if not uid or not own or frame_digest(uid) == own:
+        return
+    if frame_digest(uid) == other:
+        raise InputError(f"{name} belongs to the other image, not to the {side} one; carry it the other way.")
+    raise InputError(f"{name} belongs to neither registered image; pick one that was made on the {side} image.")

@@ -61,12 +61,11 @@ def _load(path: Path, name: str) -> tuple[np.ndarray, np.ndarray]:
             options = {"strict_sort": True} if path.suffix.lower() in (".par", ".rec") else {}
             file: Any = nibabel.load(path, **options)
             check_size(file.shape, 1, name)
-            voxels = np.asanyarray(file.dataobj)
+            voxels, matrix = np.asanyarray(file.dataobj), RAS_TO_LPS @ file.affine[:3]
     except (InputError, MemoryError, PermissionError):
         raise
     except Exception as error:  # each of nibabel's readers has errors of its own
         raise OSError("unreadable") from error
-    matrix = RAS_TO_LPS @ file.affine[:3]
     if voxels.dtype.kind not in "iuf" or not np.isfinite(matrix).all() or np.linalg.det(matrix[:, :3]) == 0:
         raise OSError("unreadable")
     if isinstance(file, nibabel.Nifti1Pair):

@@ -5,6 +5,7 @@ import os
 import re
 from functools import reduce
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import SimpleITK as sitk
@@ -24,6 +25,9 @@ from cascadewarp.files.formats import (
 from cascadewarp.files.header import NOTES_KEY, copy_header, read_header
 from cascadewarp.files.intensity import LUMINANCE
 from cascadewarp.files.limits import check_size, spell_size
+
+if TYPE_CHECKING:
+    from cascadewarp.files.dicom.structures import Structures
 
 ImageSource = str | os.PathLike[str] | sitk.Image
 
@@ -46,7 +50,26 @@ def read_image(source: ImageSource, role: str = "image") -> sitk.Image:
 
 def read_overlay(source: ImageSource, image: sitk.Image, role: str) -> sitk.Image:
     """A mask or label map for `image`. Where the segments of a segmentation overlap, the highest value counts."""
-    return reduce(sitk.Maximum, read_layers(source, image, role)[0])
+    if (structures := structures_in(source, image)) is None:
+        return reduce(sitk.Maximum, read_layers(source, image, role)[0])
+    overlay = sitk.Image(image.GetSize(), sitk.sitkUInt16)
+    overlay.CopyInformation(image)
+    for number, segment in enumerate(structures.segments, 1):
+        mask = sitk.Resample(segment.layer, image, sitk.Transform(), sitk.sitkNearestNeighbor, 0, sitk.sitkUInt16)
+        overlay = sitk.Maximum(overlay, mask * number)
+    return overlay
+
+
+def structures_in(source: ImageSource, image: sitk.Image) -> "Structures | None":
+    """The content of an RT Structure Set or DICOM SEG that lies with `image`; None for any other source."""
+    if isinstance(source, sitk.Image) or not (path := Path(source)).is_file():
+        return None
+    with explaining_faults(str(path)):
+        if not is_dicom(path, str(path)):
+            return None
+    from cascadewarp.files.dicom.structures import holds_structures, read_structures  # slow to import
+
+    return read_structures(path, image) if holds_structures(path) else None
 
 
 def read_layers(source: ImageSource, image: sitk.Image, role: str) -> tuple[list[sitk.Image], dict[str, str]]:

@@ -1,36 +1,24 @@
 """Label maps and Slicer's segmentation files, as lists of named segments."""
 
 import re
-from dataclasses import dataclass
 
 import numpy as np
 import SimpleITK as sitk
 
 from cascadewarp.errors import InputError
 from cascadewarp.files.intensity import MAX_LABELS
-from cascadewarp.files.reading import ImageSource, read_layers
-
-
-@dataclass(frozen=True)
-class Segment:
-    """The voxels of `layer` that have `value`. Segments that overlap lie in different layers."""
-
-    layer: sitk.Image
-    value: int
-    name: str | None = None
-
-    @property
-    def title(self) -> str:
-        return self.name or f"Label {self.value}"
-
+from cascadewarp.files.reading import ImageSource, read_layers, structures_in
+from cascadewarp.files.segmentation import Segment
 
 Labels = ImageSource | list[Segment]
 
 
 def read_segments(source: Labels, image: sitk.Image, role: str) -> list[Segment]:
-    """The segments of a label map or a .seg.nrrd file that lies with `image`."""
+    """The segments of a label map, .seg.nrrd file, RT Structure Set or DICOM SEG that lies with `image`."""
     if isinstance(source, list):
         return source
+    if (structures := structures_in(source, image)) is not None:
+        return structures.segments
     layers, tags = read_layers(source, image, role)
     if tags:
         return _named_segments(layers, tags, role)
@@ -48,7 +36,8 @@ def _named_segments(layers: list[sitk.Image], tags: dict[str, str], role: str) -
         for number in numbers:  # files from before Slicer 4.11 have one segment in each layer, and neither tag
             layer = layers[int(tags.get(f"Segment{number}_Layer", number))]
             value = int(tags.get(f"Segment{number}_LabelValue", 1))
-            segments.append(Segment(layer, value, tags[f"Segment{number}_Name"]))
+            color = tuple(map(float, tags.get(f"Segment{number}_Color", "").split())) or None
+            segments.append(Segment(layer, value, tags[f"Segment{number}_Name"], color))
     except (IndexError, ValueError) as error:
         raise InputError(f"The {role} list segments that they do not hold; save them again.") from error
     return segments

@@ -1,6 +1,8 @@
 """A finished registration without its images: it moves points and images either way, and knows its volume change."""
 
 import math
+import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,10 +10,13 @@ import numpy as np
 import SimpleITK as sitk
 import torch
 
-from cascadewarp.errors import InputError
+from cascadewarp.errors import InputError, InputWarning
 from cascadewarp.files.conversion import cube_to_lps_mm
-from cascadewarp.files.intensity import are_labels, background_value
-from cascadewarp.files.reading import ImageSource, read_layers
+from cascadewarp.files.header import read_header
+from cascadewarp.files.identity import Digests, check_frame, frame_digest
+from cascadewarp.files.intensity import are_labels, background_value, sample_values
+from cascadewarp.files.reading import ImageSource, name_of, read_layers, structures_in
+from cascadewarp.files.segmentation import Segment, packed_layers
 from cascadewarp.options import Side
 from cascadewarp.results.inversion import inverse_field, source_points
 from cascadewarp.results.itk_transform import to_transform
@@ -20,6 +25,7 @@ from cascadewarp.tensors.jacobian import jacobian_determinant
 from cascadewarp.tensors.raster import Raster
 
 _SAMPLE_POINTS = 10_000
+_FEWEST_WHOLE_STEPS = 200
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,7 @@ class Deformation:
     calibrated: bool = True  # if not, a millimeter of the header is none in the patient
     magnification: float = 1.0  # the area ratio between two films, which is no change in the patient
     earlier: Side = "moving"  # the image that was taken first
+    digests: dict[Side, Digests] | None = None  # of the two images, from the report
 
     @cached_property
     def transform(self) -> sitk.Transform:
@@ -53,7 +60,10 @@ class Deformation:
         affine_mm = np.linalg.inv(self.affine_mm)
         field = None if self.field is None else inverse_field(self.affine_mm, self.field, self.moving_grid)
         grids = self.moving_grid, self.fixed_grid
-        return Deformation(affine_mm, field, *grids, self.calibrated, 1 / self.magnification, _other(self.earlier))
+        digests = self.digests and {_other(side): each for side, each in self.digests.items()}
+        return Deformation(
+            affine_mm, field, *grids, self.calibrated, 1 / self.magnification, _other(self.earlier), digests
+        )
 
     @property
     def distance_unit(self) -> str:
@@ -87,18 +97,33 @@ class Deformation:
     def carry(self, source: ImageSource, to: Side = "fixed", labels: bool | None = None) -> sitk.Image:
         """A copy, on the grid of the image `to`, of an image or segmentation that lies with the other image.
 
-        `labels` keeps whole values, by nearest neighbor; None judges by the pixels.
+        `labels` keeps whole values, by nearest neighbor; None judges by the pixels. An RT Structure Set or DICOM SEG
+        gives a Slicer segmentation, and an RT Dose gives gray.
         """
-        layers, tags = read_layers(source, self.grid(_other(to)), "image to carry")
+        own_grid, name = self.grid(_other(to)), name_of(source, "file to carry")
+        if (structures := structures_in(source, own_grid)) is not None:
+            check_frame(structures.frame_of_reference, *self._frames(to), _other(to), name)
+            points = [f"{marker.name!r} holds points only, which `export` carries." for marker in structures.markers]
+            _warn([*structures.notes, *points])
+            moved, tags = packed_layers(self.carry_segments(structures.segments, to), self.grid(to))
+            _check_landed(moved, 0, to)
+            return _joined(moved, tags)
+        layers, tags = read_layers(source, own_grid, "image to carry")
+        header = read_header(layers[0])
+        if header.modality == "RTDOSE" or frame_digest(header.frame_of_reference) == self._frames(to)[1]:
+            check_frame(header.frame_of_reference, *self._frames(to), _other(to), name)
+        _warn(header.notes)
         if labels is None:
-            labels = bool(tags) or are_labels(sitk.GetArrayViewFromImage(layers[0]))
-        moved = self.carry_layers(layers, to, labels)
-        carried = moved[0] if len(moved) == 1 else sitk.Compose(moved)
-        if tags and carried.GetDimension() == 2:
-            carried = sitk.JoinSeries(carried)  # Slicer reads no 2D segmentation
-        extent = " ".join(f"0 {size - 1}" for size in carried.GetSize())
-        for key, value in tags.items():
-            carried.SetMetaData(key, extent if key.endswith("_Extent") else value)
+            is_measured = header.modality in ("RTDOSE", "PT", "NM")
+            labels = bool(tags) or (not is_measured and are_labels(sitk.GetArrayViewFromImage(layers[0])))
+        return _joined(self.carry_layers(layers, to, labels), tags)
+
+    def carry_segments(self, segments: list[Segment], to: Side = "fixed") -> list[Segment]:
+        """Each segment of the other image, as a small crop on the lattice of the image `to`. Thin ones survive."""
+        from cascadewarp.results.carrying import carry_segments  # which builds on this class
+
+        carried, notes = carry_segments(segments, self if to == "fixed" else self.inverse)
+        _warn(notes)
         return carried
 
     def carry_layers(self, layers: list[sitk.Image], to: Side, labels: bool) -> list[sitk.Image]:
@@ -106,11 +131,18 @@ class Deformation:
         way = self if to == "fixed" else self.inverse
         if any(layer.GetDimension() != target.GetDimension() for layer in layers):
             raise InputError(f"The registered images are {target.GetDimension()}D, and this is not; pick another.")
-        method, outside = (sitk.sitkNearestNeighbor, 0) if labels else (sitk.sitkLinear, background_value(layers[0]))
-        moved = [sitk.Resample(layer, target, way.transform, method, outside) for layer in layers]
-        if not any((sitk.GetArrayViewFromImage(layer) != outside).any() for layer in moved):
-            raise InputError(f"Nothing of it lands on the {to} image; check that it belongs to the other image.")
+        outside = 0 if labels or read_header(layers[0]).modality == "RTDOSE" else background_value(layers[0])
+        if labels:
+            moved = [sitk.Resample(layer, target, way.transform, sitk.sitkNearestNeighbor) for layer in layers]
+        else:
+            moved = [_interpolated(layer, target, way.transform, outside) for layer in layers]
+        _check_landed(moved, outside, to)
         return moved
+
+    def _frames(self, to: Side) -> tuple[str | None, str | None]:
+        """The digests of the frames of reference of the image that something comes from, and of the image `to`."""
+        own, other = ((self.digests or {}).get(side, {}).get("frame_of_reference") for side in (_other(to), to))
+        return own, other
 
     def round_trip_error(self, back: "Deformation | None" = None) -> dict[str, float] | None:
         """How far from its start a fixed point ends, taken to the moving image and returned by `back`.
@@ -128,3 +160,35 @@ class Deformation:
 
 def _other(side: Side) -> Side:
     return "moving" if side == "fixed" else "fixed"
+
+
+def _interpolated(image: sitk.Image, grid: sitk.Image, transform: sitk.Transform, outside: float) -> sitk.Image:
+    """In its own pixel type, unless that is too coarse for values between its own, as for a dose in whole gray."""
+    if sitk.GetArrayViewFromImage(image).dtype.kind == "f":
+        return sitk.Resample(image, grid, transform, sitk.sitkLinear, outside)
+    exact = sitk.sitkFloat32 if image.GetSizeOfPixelComponent() <= 2 else sitk.sitkFloat64
+    moved = sitk.Resample(image, grid, transform, sitk.sitkLinear, outside, exact)
+    if image.GetDimension() == 3 and np.ptp(sample_values(image)) < _FEWEST_WHOLE_STEPS:
+        return sitk.Cast(moved, sitk.sitkFloat32)
+    return sitk.Cast(sitk.Round(moved), image.GetPixelID())  # ITK's own cast would truncate
+
+
+def _joined(layers: list[sitk.Image], tags: dict[str, str]) -> sitk.Image:
+    """One image, whose only metadata are the tags of a Slicer segmentation."""
+    image = layers[0] if len(layers) == 1 else sitk.Compose(layers)
+    if tags and image.GetDimension() == 2:
+        image = sitk.JoinSeries(image)  # Slicer reads no 2D segmentation
+    extent = " ".join(f"0 {size - 1}" for size in image.GetSize())
+    for key, value in tags.items():
+        image.SetMetaData(key, extent if key.endswith("_Extent") else value)
+    return image
+
+
+def _check_landed(layers: list[sitk.Image], outside: float, to: Side) -> None:
+    if not any((sitk.GetArrayViewFromImage(layer) != outside).any() for layer in layers):
+        raise InputError(f"Nothing of it lands on the {to} image; check that it belongs to the other image.")
+
+
+def _warn(sentences: Iterable[str]) -> None:
+    for sentence in sentences:
+        warnings.warn(sentence, InputWarning, stacklevel=3)

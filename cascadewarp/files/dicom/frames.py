@@ -128,8 +128,12 @@ def frames_of(header: Dataset, name: str) -> list[Frame]:
 def _is_cut(header: Dataset, path: Path) -> bool:
     if header.keys() and not header.file_meta.TransferSyntaxUID.is_deflated:
         last = header.get_item(max(header.keys()), keep_deferred=True)
-        sized = isinstance(last, RawDataElement) and last.length != _UNDEFINED_LENGTH
-        if sized and last.value_tell + last.length > path.stat().st_size:
+        end = (
+            last.value_tell + last.length
+            if isinstance(last, RawDataElement) and last.length != _UNDEFINED_LENGTH
+            else 0
+        )
+        if end > path.stat().st_size:
             return True
     if has_pixels(header):
         return False

@@ -13,6 +13,7 @@ from pydicom.uid import MultiFrameGrayscaleWordSecondaryCaptureImageStorage
 
 from cascadewarp.files.dicom.frames import PIXEL_DATA, Frame
 from cascadewarp.files.intensity import LUMINANCE
+from cascadewarp.files.paths import itk_path
 
 _PIXEL_MODULE = (
     "SamplesPerPixel",
@@ -94,5 +95,6 @@ def _decoded_by_itk(header: Dataset) -> np.ndarray:
     bare.file_meta = FileMetaDataset()
     bare.file_meta.TransferSyntaxUID = header.file_meta.TransferSyntaxUID
     with TemporaryDirectory() as folder:
-        bare.save_as(Path(folder, "pixels.dcm"), enforce_file_format=True)
-        return sitk.GetArrayFromImage(sitk.ReadImage(str(Path(folder, "pixels.dcm")), imageIO="GDCMImageIO"))
+        path = itk_path(Path(folder)) / "pixels.dcm"
+        bare.save_as(path, enforce_file_format=True)
+        return sitk.GetArrayFromImage(sitk.ReadImage(str(path), imageIO="GDCMImageIO"))

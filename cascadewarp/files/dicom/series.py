@@ -17,6 +17,7 @@ from cascadewarp.files.dicom.grouping import Stack, stacks_of
 from cascadewarp.files.dicom.pixels import real_values
 from cascadewarp.files.header import TAGS, add_note
 from cascadewarp.files.limits import check_size
+from cascadewarp.files.paths import itk_path
 from cascadewarp.files.stacks import is_even, is_sheared, regular_volume, usual_gap_mm
 
 _WIDEST_GAP_MM = 20  # that is filled in, unless the slices are nearly as far apart anyway
@@ -74,7 +75,7 @@ class Contents:
     def choices(self) -> list[Stack]:
         """The stacks of the likeliest kind, as they are numbered for the user."""
         if not self.stacks:
-            raise InputError(f"{self.name} holds no DICOM images; pick an image file or the folder of a study.")
+            raise InputError(f"{self.name} is a file or folder without DICOM images; pick an image or a study.")
         best = min(stack.rank for stack in self.stacks)
         return [stack for stack in self.stacks if stack.rank == best]
 
@@ -141,7 +142,7 @@ def _is_film(stack: Stack) -> bool:
 
 def _picture(frame: Frame) -> sitk.Image:
     """As ITK reads it, which knows the several spacings of a radiograph and turns a negative round."""
-    image = sitk.ReadImage(str(frame.header.filename), imageIO="GDCMImageIO")
+    image = sitk.ReadImage(str(itk_path(Path(str(frame.header.filename)))), imageIO="GDCMImageIO")
     for key in image.GetMetaDataKeys():
         image.EraseMetaData(key)
     return image
