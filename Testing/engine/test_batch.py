@@ -8,8 +8,10 @@ import sys
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 import SimpleITK as sitk
+from measures import inner_points, mean_distance, moved
 from test_command_line import assert_refused, contents, run
 
 import cascadewarp
@@ -111,3 +113,29 @@ def test_a_misspelled_column_is_not_ignored(cohort):
     Path("pairs.csv").write_text("fixed,moving,patient,fixed_masks\na.nrrd,b.nrrd,7,c.nrrd\n")
     with pytest.raises(cascadewarp.InputError, match="call it fixed_mask,"):
         redone()
+
+
+def test_guides_steer_alike_from_the_command_and_from_a_table(cohort):
+    points = inner_points(sitk.ReadImage("a.nrrd"))[:1]
+    run("register", "a.nrrd", "b.nrrd", "-o", "free")
+    targets = moved(sitk.ReadTransform("free/transform.h5"), points) + np.array([8, 0])
+    for name, values in (("a.csv", points), ("b.csv", targets)):
+        np.savetxt(name, values, delimiter=",", header="x,y", comments="")
+    run("register", "a.nrrd", "b.nrrd", "--guide-landmarks", "a.csv", "b.csv", "-o", "guided")
+    assert mean_distance(moved(sitk.ReadTransform("guided/transform.h5"), points), targets) < 3
+
+    header = "fixed,moving,fixed_guide_landmarks,moving_guide_landmarks"
+    Path("pairs.csv").write_text(f"{header}\na.nrrd,b.nrrd,a.csv,b.csv\na.nrrd,c.nrrd,a.csv,\n")
+    _, half = cascadewarp.register_batch("pairs.csv", "out")
+    assert Path("out/0001/warped.nrrd").read_bytes() == Path("guided/warped.nrrd").read_bytes()
+    assert "guide landmarks for one image only" in half["message"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have no such names")
+def test_a_batch_runs_in_a_folder_whose_name_is_not_utf_8(cohort):
+    (folder := Path(os.fsdecode(b"M\xfcller"))).mkdir()
+    for name in ("a.nrrd", "b.nrrd", "c.nrrd", "pairs.csv"):
+        Path(name).rename(folder / name)
+    lines = cascadewarp.register_batch(folder / "pairs.csv", folder / "out", quality="fast")
+    assert {line["verdict"] for line in lines} <= {"ok", "check"}, lines
+    assert cascadewarp.load(folder / "out/0001").fixed_grid.GetDimension() == 2

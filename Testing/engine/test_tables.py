@@ -125,3 +125,20 @@ def test_a_thousands_mark_is_read_where_it_can_be_nothing_else(tmp_path):
         (tmp_path / "p.csv").write_text(text)
         with pytest.raises(InputError, match="204' in the row"):
             read_landmarks(tmp_path / "p.csv", 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("p.csv", "id,x,y,Name\n7,1,2,apex\n8,3,4,\n"),
+        ("p.fcsv", "7,1,2,0,0,0,0,1,1,1,0,apex,,\n8,3,4,0\n"),
+        (
+            "p.mrk.json",
+            '{"markups": [{"coordinateSystem": "LPS", "controlPoints": '
+            '[{"label": "apex", "position": [1, 2, 0]}, {"position": [3, 4, 0]}]}]}',
+        ),
+    ],
+)
+def test_points_have_their_names(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    assert PointFile(tmp_path / name, 2).names == ["apex", ""]

@@ -35,6 +35,12 @@ app = Typer(
 Mask = Annotated[Path | None, Option(help="Only where this image is not 0 does its image steer.")]
 Labels = Annotated[Path | None, Option(help="A label map or .seg.nrrd file that scores the result and never steers.")]
 Landmarks = Annotated[Path | None, Option(help="A .csv, .fcsv or .mrk.json file that scores the result.")]
+GuideLandmarks = Annotated[
+    tuple[Path, Path] | None, Option(metavar="FIXED MOVING", help="Two files of matching points that steer.")
+]
+GuideLabels = Annotated[
+    tuple[Path, Path] | None, Option(metavar="FIXED MOVING", help="Two label maps or .seg.nrrd files that steer.")
+]
 BothWays = Annotated[bool, Option("--both-ways", help="Also register the other way, and report the consistency.")]
 
 
@@ -51,6 +57,8 @@ def register(
     moving_labels: Labels = None,
     fixed_landmarks: Landmarks = None,
     moving_landmarks: Landmarks = None,
+    guide_landmarks: GuideLandmarks = None,
+    guide_labels: GuideLabels = None,
     both_ways: BothWays = False,
     **choices: Any,
 ) -> None:
@@ -59,6 +67,8 @@ def register(
     named = {"fixed": fixed, "moving": moving, "fixed_mask": fixed_mask, "moving_mask": moving_mask}
     named |= {"fixed_labels": fixed_labels, "moving_labels": moving_labels}
     named |= {"fixed_landmarks": fixed_landmarks, "moving_landmarks": moving_landmarks}
+    named |= dict(zip(("fixed_guide_landmarks", "moving_guide_landmarks"), guide_landmarks or ()))
+    named |= dict(zip(("fixed_guide_labels", "moving_guide_labels"), guide_labels or ()))
     files = {name: path for name, path in named.items() if path}
     check_result_folder(output, map(stored_path, filter(None, [*files.values(), options.start_file, options.weights])))
     with progress_bar() as progress:

@@ -11,12 +11,13 @@ from cascadewarp.anatomy.study import Study
 from cascadewarp.errors import InputError
 from cascadewarp.files.choice import stored_path
 from cascadewarp.files.paths import itk_path
-from cascadewarp.files.tables import FILE_COLUMNS, SCORING_COLUMNS
+from cascadewarp.files.tables import FILE_COLUMNS, GUIDE_COLUMNS, SCORING_COLUMNS
 from cascadewarp.options import NAMED_STARTS, SIDES
 from cascadewarp.pipeline import register
 from cascadewarp.progress import Progress
 from cascadewarp.results.result import Result
 
+_GUIDES = "guide_landmarks", "guide_labels"
 _EXCHANGED_POLARITY = {"invert-fixed": "invert-moving", "invert-moving": "invert-fixed"}
 
 
@@ -72,7 +73,10 @@ def register_pair(
 
     def run(fixed: Any, moving: Any, choices: Mapping[str, Any]) -> Result:
         masks = {"fixed_mask": files.get(f"{fixed}_mask"), "moving_mask": files.get(f"{moving}_mask")}
-        return register(studies[fixed], studies[moving], progress=progress, **{**masks, **choices})
+        guides = {
+            kind: (files[f"{fixed}_{kind}"], files[f"{moving}_{kind}"]) for kind in _GUIDES if f"fixed_{kind}" in files
+        }
+        return register(studies[fixed], studies[moving], progress=progress, **{**masks, **guides, **choices})
 
     result = run("fixed", "moving", choices)
     scoring: dict[str, Any] = {column: files[column] for column in SCORING_COLUMNS if column in files}
@@ -85,12 +89,15 @@ def register_pair(
 
 
 def _check_files(files: dict[str, Path]) -> None:
-    """What scoring would refuse only after the wait."""
+    """What would be refused only after the wait."""
     if "fixed" not in files or "moving" not in files:
         raise InputError("The row lacks a fixed or a moving image; name both.")
-    if ("fixed_landmarks" in files) != ("moving_landmarks" in files):
-        raise InputError("There are landmarks for one image only; give them for both, or for neither.")
-    for column in SCORING_COLUMNS:
+    for kind in ("landmarks", *_GUIDES):
+        if (f"fixed_{kind}" in files) != (f"moving_{kind}" in files):
+            raise InputError(
+                f"There are {kind.replace('_', ' ')} for one image only; give them for both, or for neither."
+            )
+    for column in (*SCORING_COLUMNS, *GUIDE_COLUMNS):
         if column in files and not stored_path(files[column]).exists():
             raise InputError(f"The {column.replace('_', ' ')} {files[column]} do not exist; check the path.")
 

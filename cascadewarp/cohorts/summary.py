@@ -17,7 +17,8 @@ _OPENING_COLUMNS = ("row", "fixed", "moving", "verdict", "task", "seconds")
 _COLUMNS = (
     *_OPENING_COLUMNS,
     *("dice", "landmark_error", "hd95", "dice_before", "landmark_error_before", "hd95_before", "distance_unit"),
-    *("ncc", "ncc_before", "folding_percent", "sd_log_jacobian", "volume_ratio", "message", "situation"),
+    *("ncc", "ncc_before", "folding_percent", "sd_log_jacobian", "volume_ratio", "message"),
+    *("situation", "uncertainty_median", "uncertainty_p90"),
 )
 _MOST_REWRITES = 50  # during a run, which keeps the work linear in the rows
 
@@ -79,6 +80,7 @@ def summarize(record: dict[str, Any]) -> Line:
         line[f"hd95{suffix}"] = labels.get(f"hd95_{stage}")
         line[f"landmark_error{suffix}"] = landmarks.get(stage, {}).get("mean")
         line[f"ncc{suffix}"] = metrics[stage]["ncc"]
+    line |= {f"uncertainty_{name}": (record.get("uncertainty") or {}).get(name) for name in ("median", "p90")}
     return line | {
         "folding_percent": metrics["jacobian"]["folding_percent"],
         "sd_log_jacobian": metrics["jacobian"]["sd_log"],

@@ -15,6 +15,8 @@ from cascadewarp.errors import InputError
 from cascadewarp.files.tables import PAIR_COLUMNS, csv_text, read_sheet, read_text
 
 _POINT_COLUMNS = {"xyz": "LPS", "lps": "LPS", "ras": "RAS"}  # Slicer exports control points under the last two
+_NAME_COLUMNS = "lesion", "name", "label", "id"
+_FCSV_LABEL = 11
 _AVERAGES = {"mean", "average", "mittelwert", "moyenne"}
 
 
@@ -42,6 +44,7 @@ class PointFile:
         self._places: Sequence[int]
         self._text: Callable[[], str]
         self._decimal_comma = False
+        self.names: list[str]  # of each point; "" where it has none
         parsers = {".json": self._parse_markups, ".fcsv": self._parse_fcsv}
         try:
             frame = parsers.get(path.suffix.lower(), self._parse_table)(path, dimension)
@@ -83,6 +86,7 @@ class PointFile:
         for measurement in markup.get("measurements", []):
             measurement.pop("value", None)  # a length or an angle does not survive the move
         self._entries, self._places = [point["position"] for point in markup["controlPoints"]], range(dimension)
+        self.names = [str(point.get("label", "")) for point in markup["controlPoints"]]
         self._text = lambda: json.dumps(document, indent=2) + "\n"
         return str(markup["coordinateSystem"])
 
@@ -91,6 +95,7 @@ class PointFile:
         comments = [line for line in lines if line.startswith("#")]
         self._entries = list(csv.reader(line for line in lines if line and not line.startswith("#")))
         self._places = range(1, 1 + dimension)
+        self.names = [entry[_FCSV_LABEL] if len(entry) > _FCSV_LABEL else "" for entry in self._entries]
         self._text = lambda: "".join(f"{line}\n" for line in comments) + csv_text(self._entries)
         frame = re.search(r"CoordinateSystem\s*=\s*(\w+)", "\n".join(comments), re.IGNORECASE)
         name = frame[1].upper() if frame else "RAS"
@@ -111,6 +116,8 @@ class PointFile:
         if _ends_in_sums(self._coordinates()):
             last = sheet.delimiter.join(sheet.rows[-1])
             raise InputError(f"{path} ends in the row '{last}', which holds the sums of the others; remove it.")
+        named = [sheet.columns.index(column) for column in _NAME_COLUMNS if column in sheet.columns]
+        self.names = [row[named[0]] if named else "" for row in sheet.rows]
         self._text = lambda: csv_text([sheet.header, *sheet.rows], sheet.delimiter)
         return frames[tuple(sheet.required)]
 

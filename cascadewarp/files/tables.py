@@ -13,7 +13,8 @@ from cascadewarp.errors import InputError
 
 PAIR_COLUMNS = ("fixed", "moving")
 SCORING_COLUMNS = ("fixed_labels", "moving_labels", "fixed_landmarks", "moving_landmarks")
-FILE_COLUMNS = (*PAIR_COLUMNS, "fixed_mask", "moving_mask", *SCORING_COLUMNS)
+GUIDE_COLUMNS = ("fixed_guide_labels", "moving_guide_labels", "fixed_guide_landmarks", "moving_guide_landmarks")
+FILE_COLUMNS = (*PAIR_COLUMNS, "fixed_mask", "moving_mask", *SCORING_COLUMNS, *GUIDE_COLUMNS)
 
 _NUMBER = re.compile(r"[+-]?[\d.,]+(e[+-]?\d+)?", re.IGNORECASE)
 # What spreadsheets and their users call a row of sums
