@@ -33,7 +33,8 @@ from cascadewarp.files.staging import recover, staging_in
 from cascadewarp.options import SIDES, Side
 from cascadewarp.results.carrying import carry_segments
 from cascadewarp.results.deformation import Deformation
-from cascadewarp.results.result import Result, load
+from cascadewarp.results.loading import load
+from cascadewarp.results.result import Result
 
 type Carried = FilePath | list[Segment] | sitk.Image
 

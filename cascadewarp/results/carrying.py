@@ -13,8 +13,9 @@ from cascadewarp.files.segmentation import (
     placed_image,
 )
 from cascadewarp.results.deformation import Deformation
+from cascadewarp.results.full_size import warp_in_memory
 from cascadewarp.results.points import transformed, values_at, voxel_centers_mm, within
-from cascadewarp.results.resampling import warped_values
+from cascadewarp.results.resampling import CPU, Warp
 
 _SAMPLE_POINTS = 20_000
 
@@ -56,7 +57,8 @@ def carry_extent(image: sitk.Image, deformation: Deformation) -> sitk.Image:
     low = np.floor(indices.min(0) - margin).clip(0, np.maximum(last - 1, 0)).astype(int)
     high = np.ceil(indices.max(0) + margin).clip(np.minimum(low + 1, last), last).astype(int)
     box = placed_image(np.zeros((high - low + 1)[::-1], np.uint8), index_to_lps_mm(grid), low)
-    moved = np.nan_to_num(warped_values(image, replace(deformation, fixed_grid=box)), copy=False)
+    moved, reached = warp_in_memory(Warp(image, replace(deformation, fixed_grid=box)), box, CPU)
+    moved *= reached
     return placed_image(moved, index_to_lps_mm(box))
 
 
