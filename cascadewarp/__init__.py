@@ -8,6 +8,7 @@ from cascadewarp.hardware.runtime import tune_runtime
 
 if TYPE_CHECKING:
     from cascadewarp.cohorts.batch import register_batch
+    from cascadewarp.cohorts.follow_up import follow_up
     from cascadewarp.cohorts.phases import register_phases
     from cascadewarp.correction.guides import Guides
     from cascadewarp.files.reading import read_image
@@ -23,6 +24,7 @@ __all__ = [
     "InputError",
     "Result",
     "correct",
+    "follow_up",
     "load",
     "lung_segments",
     "read_image",
@@ -39,6 +41,7 @@ _DEFERRED = {
     "Guides": "correction.guides",
     "Result": "results.result",
     "correct": "pipeline",
+    "follow_up": "cohorts.follow_up",
     "load": "results.loading",
     "lung_segments": "results.volumes",
     "read_image": "files.reading",

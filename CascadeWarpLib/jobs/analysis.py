@@ -8,6 +8,7 @@ import slicer
 from cascadewarp import InputError
 from cascadewarp.files.folders import new_file
 from cascadewarp.results import sheets
+from cascadewarp.results.quality import quality_table
 from CascadeWarpLib.i18n import tr as _
 from CascadeWarpLib.jobs import outputs
 from CascadeWarpLib.jobs.client import Worker
@@ -90,7 +91,7 @@ class Analysis:
 
     def _quality(self, scoring: dict[str, Node | None]) -> Steps[slicer.vtkMRMLTableNode]:
         answer = yield self._scoringRequest("quality", scoring, page=False)
-        return results.attach(self._result, "quality", newTable(sheets.quality_table(answer.values["record"])))
+        return results.attach(self._result, "quality", newTable(quality_table(answer.values["record"])))
 
     def _saveReport(self, path: Path, scoring: dict[str, Node | None]) -> Steps[Path]:
         answer = yield self._scoringRequest("quality", scoring, page=True)

@@ -2,9 +2,10 @@
 
 import numpy as np
 import SimpleITK as sitk
-from measures import like
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
+
+from cascadewarp.results.resampling import image_like
 
 _SUBSAMPLES = 3
 _BLUR_MM = 0.5
@@ -42,4 +43,4 @@ def planted(image, center_mm, diameter_mm, value, seed=None, noise=0.0):
     values[inside] += share[inside] * (grain - values[inside])
     voxels = max(1, round(float(share.sum())))
     outline = share >= np.sort(share[inside])[-voxels]
-    return like(values, image), like(outline.astype(np.uint8), image)
+    return image_like(values, image), image_like(outline.astype(np.uint8), image)

@@ -18,7 +18,7 @@ from cascadewarp.files.landmarks import read_landmarks
 from cascadewarp.results.itk_transform import field_raster, to_transform
 from cascadewarp.results.metrics import mutual_information_bits
 from cascadewarp.results.report import Report
-from cascadewarp.results.scores import dice_and_hd95
+from cascadewarp.results.scores import compare_masks
 
 REPORT = {
     "cascadewarp": "0",
@@ -157,7 +157,8 @@ def test_dice_and_hd95_match_itk_and_brute_force(result):
     surfaces = [np.argwhere(array(sitk.BinaryContour(mask))) * spacing for mask in (a, b)]
     distances = cdist(*surfaces)
     expected = dice(a, b), max(np.percentile(distances.min(axis), 95) for axis in (0, 1))
-    assert dice_and_hd95(array(a) > 0, array(b) > 0, np.array(spacing)) == pytest.approx(expected, abs=0.001)
+    expected += (np.mean([distances.min(axis).mean() for axis in (0, 1)]),)
+    assert compare_masks(array(a) > 0, array(b) > 0, np.array(spacing)) == pytest.approx(expected, abs=0.001)
 
 
 def test_labels_and_landmarks_are_scored_before_and_after(result):

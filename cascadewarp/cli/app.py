@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option, Typer
 
 import cascadewarp
-from cascadewarp.cli import saved
+from cascadewarp.cli import follow_up, saved
 from cascadewarp.cli.choices import Output, with_options
 from cascadewarp.cli.console import FAILED, REFUSED, is_first_process, one_sentence_errors, progress_bar, warn
 from cascadewarp.files.choice import stored_path
@@ -125,7 +125,7 @@ def phases(
     _conclude_batch(lines, output)
 
 
-for command in saved.COMMANDS:
+for command in (*saved.COMMANDS, *follow_up.COMMANDS):
     app.command()(one_sentence_errors()(command))
 
 

@@ -50,6 +50,13 @@ class Lesion:
         return self.center_mm + self.radii_mm[:, None] * _RAYS
 
     @property
+    def axial_diameter_mm(self) -> float:
+        """The longest within any axial plane."""
+        chords_mm = (surface_mm := (_neighbor_means() @ self.radii_mm)[:, None] * _RAYS)[:, None] - surface_mm
+        level = np.abs(chords_mm[..., 2]) < 0.15 * self.radius_mm
+        return float(np.linalg.norm(chords_mm[level][:, :2], axis=1).max())
+
+    @property
     def elongation(self) -> float:
         """The longest axis over the shortest."""
         spreads = np.linalg.eigvalsh(np.cov(self.surface_mm.T))

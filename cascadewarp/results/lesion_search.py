@@ -18,8 +18,8 @@ _LEAST_SEEN = 0.4
 _MOST_ELONGATION = 2.2
 _MOST_CLUTTER = 0.45
 _MOST_BEYOND_IMAGE = 0.08
-_LIKE_A_VESSEL, _SURELY_A_VESSEL = 0.55, 0.9  # of `Lesion.threaded`
-_VESSEL_RADIUS_MM = 4.5
+_LIKE_A_VESSEL, _SURELY_A_VESSEL = 0.5, 0.75  # of `Lesion.threaded`
+_THIN_VESSEL_RADIUS_MM, _VESSEL_RADIUS_MM = 2.7, 4.5
 _SMALLEST_RADIUS_MM = 2
 _CONTRAST_RATIOS = 0.55, 2.5
 _CORE = np.vstack([np.zeros(3), 0.4 * directions(6), 0.7 * directions(14)])
@@ -44,13 +44,16 @@ _NOT_SOLID = Sighting("unclear", reason="it does not stand out as one solid lesi
 
 def lesion_at(image: sitk.Image, point_mm: np.ndarray) -> Sighting:
     """The lesion, bright or dark, that holds a point."""
+    if not within(image, point_mm[None])[0]:
+        return _OUT_OF_VIEW
     fits = _fits(image, point_mm, _RADII_MM, 1.5, (1, -1))
     clicked = Patch.around(image, point_mm, 4, 1).at(point_mm)
     holding = [
         each
         for each in fits
         if np.linalg.norm(each.center_mm - point_mm) < each.radii_mm.max() + 1
-        if abs((clicked - each.level) / each.contrast) < 0.75 and each.threaded < _SURELY_A_VESSEL
+        if abs((clicked - each.level) / each.contrast) < 0.75
+        if each.threaded < (_LIKE_A_VESSEL if each.radius_mm < _THIN_VESSEL_RADIUS_MM else _SURELY_A_VESSEL)
     ]
     return _judged(max(holding, key=lambda each: abs(each.contrast) * _quality(each), default=None), _NOT_SOLID)
 

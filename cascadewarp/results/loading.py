@@ -33,9 +33,8 @@ def deformation_of(
     affine_mm: np.ndarray, displacements: Raster | None, fixed: sitk.Image, moving: sitk.Image, report: dict[str, Any]
 ) -> Deformation:
     calibrated, magnification = report["calibrated"], report["jacobian_divided_by"]
-    return Deformation(
-        affine_mm, displacements, fixed, moving, calibrated, magnification, report.get("earlier", "moving")
-    )
+    earlier, digests = report.get("earlier", "moving"), report.get("digests")
+    return Deformation(affine_mm, displacements, fixed, moving, calibrated, magnification, earlier, digests)
 
 
 def describe_grid(image: sitk.Image) -> dict[str, list[float]]:

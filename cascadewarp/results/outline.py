@@ -7,12 +7,14 @@ from typing import Self
 
 import numpy as np
 import SimpleITK as sitk
+from scipy import ndimage
 
 from cascadewarp.files.segments import Segment
-from cascadewarp.results.patch import image_in_box, index_to_lps_mm, voxel_mm3
+from cascadewarp.results.patch import box_around, image_in_box, index_to_lps_mm, voxel_mm3
 from cascadewarp.results.points import transformed
 
 _MOST_POINTS = 250_000
+_SPECK_MM3, _SPECK_SHARE = 15, 0.1
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,43 @@ class Outline:
     def length_mm(self) -> float:
         """The longest side of the box round it."""
         return float(np.ptp(self.points_mm, axis=0).max())
+
+    @property
+    def axial_diameter_mm(self) -> float:
+        """The longest within any axial plane."""
+        steps_mm = np.abs(index_to_lps_mm(self.mask)[:3, :3]).max(1)
+        angles = np.linspace(0, np.pi, 24, endpoint=False)
+        along_mm = self.points_mm[:, :2] @ [np.cos(angles), np.sin(angles)]
+        planes = np.round((self.points_mm[:, 2] - self.points_mm[0, 2]) / steps_mm[2])
+        longest_mm = max(np.ptp(along_mm[planes == plane], axis=0).max() for plane in np.unique(planes))
+        return float(longest_mm + steps_mm[:2].mean() / 2)  # the outermost centers lie a little within the edge
+
+    def pieces(self) -> list[Self]:
+        """Its separate parts, without stray specks: one label often marks several lesions."""
+        labels, count = ndimage.label(sitk.GetArrayViewFromImage(self.mask), np.ones([3] * self.mask.GetDimension()))
+        if count == 1:
+            return [self]
+        sizes = np.bincount(labels.ravel())[1:] * voxel_mm3(self.mask)
+        least = min(_SPECK_MM3, _SPECK_SHARE * sizes.max())
+        return [
+            piece
+            for value, box in enumerate(ndimage.find_objects(labels), 1)
+            if sizes[value - 1] >= least and (piece := self.where(image_in_box(labels[box], self.mask, box), value))
+        ]
+
+
+def painted(masks: dict[int, sitk.Image], grid: sitk.Image) -> sitk.Image:
+    """A label map on `grid`, with each small mask in its value, up to 255."""
+    labels = np.zeros(grid.GetSize()[::-1], np.uint8)
+    for value, mask in masks.items():
+        corners_mm = _corners_mm(mask)
+        box = box_around(
+            grid, corners_mm.mean(0), np.linalg.norm(np.ptp(corners_mm, axis=0)) / 2 + max(mask.GetSpacing())
+        )
+        if labels[box].size:
+            placed = sitk.Resample(mask, image_in_box(labels[box], grid, box), interpolator=sitk.sitkNearestNeighbor)
+            labels[box][sitk.GetArrayViewFromImage(placed) > 0] = value
+    return image_in_box(labels, grid, tuple(slice(0, size) for size in labels.shape))
 
 
 def union_of(masks: list[sitk.Image]) -> sitk.Image:

@@ -1,71 +1,121 @@
 """report.html: one self-contained page."""
 
-import base64
-import io
 from html import escape
-from pathlib import Path
-from string import Template
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
+from cascadewarp.options import SIDES
+from cascadewarp.results.markup import document, figure, paragraphs, table
 from cascadewarp.results.metrics import HISTOGRAM_EDGES, INFORMATION_BINS
 from cascadewarp.results.palettes import jacobian_rgb
 from cascadewarp.results.pictures import Panels
-from cascadewarp.results.sheets import Table, growth_sentences, quality_table, spell, volume_notes, volume_table
+from cascadewarp.results.quality import guide_table, quality_table
+from cascadewarp.results.sheets import growth_sentences, spell, spell_interval, volume_notes, volume_table
 
-_SIDES = ("fixed", "moving")
+type Record = dict[str, Any]
+
 _HEADLINES = {
     "ok": "Verdict: ok.",
     "check": "Verdict: check. Look at the result before you use it.",
     "failed": "Verdict: failed. Do not use this result.",
 }
 _CAPTIONS = {
-    "before": "Before",
-    "after": "After",
-    "jacobian": "Jacobian",
     "fixed": "Fixed",
     "warped": "Moving, warped",
     "subtraction": "Fixed minus warped",
     "checkerboard": "Checkerboard",
+    "before": "Before",
+    "after": "After",
+    "jacobian": "Jacobian",
+    "uncertainty": "Possible error",
 }
-_SHOWN_ELSEWHERE = {"verdict", "warnings", "inputs", "metrics", "labels", "landmarks", "both_ways", "volume_change"}
+_SHOWN_ELSEWHERE = {"verdict", "warnings", "situation", "inputs", "metrics", "labels", "landmarks", "both_ways"}
+_SHOWN_ELSEWHERE |= {"volume_change", "guides", "uncertainty"}
 _FOR_PROGRAMS = {"format_version", "fingerprint", "files"}
-_UNCALIBRATED = (
-    "<dt>Radiographs.<dd>They are not calibrated, so distances are in pixels (px), and overall magnification is left "
-    "out of the Jacobian."
+_COLORS = (
+    "Before and after: the fixed image is green and the moving one magenta; within one modality, what agrees is gray. "
+    "Jacobian: red is larger in the moving image, blue is larger in the fixed image, and yellow is folding."
 )
+_CONTOURS = "Contours of the fixed image are orange, and those carried from the moving image blue."
+_GUIDES = "Guides steered the result, so they are no evidence of its accuracy."
+_TOLERANCES = (
+    "Tolerances are those of AAPM TG-132 (Brock et al., Med Phys 44:e43, 2017), with the longest side of a voxel in "
+    "either image. Landmarks and contours measure accuracy; similarity does not."
+)
+_DEFINITIONS = {
+    "Before": "As the images' headers place them.",
+    "Similarity": f"Of stored intensities, where the images overlap. Mutual information uses {INFORMATION_BINS} bins.",
+    "Jacobian": "Local size in the moving image over that in the fixed image, affine part included. "
+    "SDlogJ is the standard deviation of ln J, not of ln(J + 3).",
+    "Inverse consistency": "How far from its start a point ends after the transform and its numerical inverse. "
+    "The consistency of both directions returns it by a second registration with the images exchanged.",
+    "MDA, HD95": "The mean distance between two contours, and the larger of the two directed 95th percentiles.",
+}
+_UNCALIBRATED = "They are not calibrated, so distances are in pixels (px), and magnification is left out of sizes."
+_REVIEW = "Reviewed by: ______________________ \u2003 Date: ______________ \u2003 Accepted for: ______________________"
 
 
-def report_html(record: dict[str, Any], planes: dict[str, Panels]) -> str:
-    inputs = record.get("inputs", {})
-    facts = [[name.replace("_", " "), title] for name, title in inputs.items()]
-    for name, value in record.items():
-        if name not in _SHOWN_ELSEWHERE | _FOR_PROGRAMS:
-            facts.append([name.replace("_", " "), _fact(name, value)])
-    volumes, one_patient = record.get("volume_change"), record["same_patient"] is not False
-    return Template(Path(__file__).with_suffix(".html").read_text(encoding="utf-8")).substitute(
-        images="".join(f"<p><b>{side.title()}:</b> {escape(inputs[side])}</p>" for side in _SIDES if side in inputs),
-        verdict=escape(record["verdict"]),
-        headline=_HEADLINES[record["verdict"]],
-        warnings=_lines(record["warnings"]),
-        growth=_lines(growth_sentences(volumes, record["days_apart"]) if volumes and one_patient else []),
-        pictures=_figures(planes),
-        quality=_table(quality_table(record)),
-        histogram=_histogram(record["metrics"]["jacobian"]["histogram"]),
-        samples=f"{record['metrics']['samples']:,}",
-        bins=INFORMATION_BINS,
-        calibration="" if record["calibrated"] else _UNCALIBRATED,
-        volumes=f"<h2>Change in size</h2>{_table(volume_table(volumes))}{_lines(volume_notes(volumes))}"
-        if volumes
-        else "",
-        facts=_table([["Item", "Value"], *facts]),
+def report_html(record: Record, planes: dict[str, Panels]) -> str:
+    parts = [_summary(record)]
+    if volumes := record.get("volume_change"):
+        parts += ["<h2>Change in size</h2>", table(volume_table(volumes)), paragraphs(volume_notes(volumes), "note")]
+    parts += ["<h2>Pictures</h2>", paragraphs(_legend(record), "note")]
+    parts += [_slice(title, panels) for title, panels in planes.items()]
+    parts += ["<h2>Quality</h2>", table(quality_table(record))]
+    parts += [paragraphs([_TOLERANCES], "note")] * record["calibrated"]
+    if guides := record.get("guides"):
+        parts += ["<h2>Guides</h2>", paragraphs([_GUIDES]), table(guide_table(guides, record["distance_unit"]))]
+    definitions = _DEFINITIONS | ({} if record["calibrated"] else {"Radiographs": _UNCALIBRATED})
+    parts += [
+        '<div class="columns"><section><h2>Jacobian histogram</h2>',
+        _histogram(record["metrics"]["jacobian"]["histogram"]),
+        "</section><section><h2>Definitions</h2><dl>",
+        *(f"<dt>{term}.<dd>{escape(meaning)}" for term, meaning in definitions.items()),
+        "</dl></section></div>",
+        f'<h2>Settings and provenance</h2><div class="facts">{table(_facts(record))}</div>',
+        f'<div class="review"><h2>Review</h2>{paragraphs([_REVIEW])}</div>',
+    ]
+    return document("Registration report", "\n".join(parts))
+
+
+def _summary(record: Record) -> str:
+    inputs, days, verdict = record.get("inputs", {}), record.get("days_apart"), record["verdict"]
+    when = {record["earlier"]: f" ({spell_interval(days)} earlier)"} if days else {}
+    images = "".join(
+        f"<p><b>{side.title()}:</b> {escape(inputs[side])}{when.get(side, '')}</p>" for side in SIDES if side in inputs
+    )
+    rows = record.get("volume_change") if record.get("same_patient") is not False else None
+    growth = growth_sentences(rows or [], days)
+    undated = ["Without dates, the moving image counts as the earlier one."] * bool(growth and days is None)
+    return (
+        f"{images}{paragraphs(filter(None, [record.get('situation')]))}"
+        f'<div class="verdict {escape(verdict)}"><b>{_HEADLINES[verdict]}</b>{paragraphs(record["warnings"])}</div>'
+        f"{paragraphs(growth, 'lead')}{paragraphs(undated, 'note')}"
     )
 
 
-def _lines(sentences: list[str]) -> str:
-    return "".join(f"<p>{escape(sentence)}</p>" for sentence in sentences)
+def _legend(record: Record) -> list[str]:
+    has_contours = record.get("labels") or {"fixed_labels", "moving_labels"} & record.get("inputs", {}).keys()
+    return [_COLORS] + [_CONTOURS] * bool(has_contours)
+
+
+def _slice(title: str, panels: Panels) -> str:
+    names = [name for name in _CAPTIONS if name in panels]
+    if len(names) == 7:  # two full rows
+        names.remove("checkerboard" if "subtraction" in names else "before")
+    figures = "".join(figure(panels[name], _CAPTIONS[name]) for name in names)
+    heading = "" if title == "film" else f"<h3>{escape(title[0].upper() + title[1:])}</h3>"
+    return f'<div class="slice">{heading}<div class="pictures{" six" * (len(names) == 6)}">{figures}</div></div>'
+
+
+def _facts(record: Record) -> list[list[str]]:
+    facts = record.get("inputs", {}) | {
+        name: _fact(name, value)
+        for name, value in record.items()
+        if value is not None and name not in _SHOWN_ELSEWHERE | _FOR_PROGRAMS
+    }
+    return [["Item", "Value"], *([name.replace("_", " "), text] for name, text in facts.items())]
 
 
 def _fact(name: str, value: Any) -> str:
@@ -73,30 +123,6 @@ def _fact(name: str, value: Any) -> str:
         return spell(value)
     size, spacing = (" x ".join(map(spell, value[key])) for key in ("size", "spacing"))
     return f"{size} pixels" if len(value["size"]) == 2 else f"{size} voxels of {spacing} mm"
-
-
-def _table(table: Table) -> str:
-    header, *rows = ([escape(cell) for cell in row] for row in table)
-    lines = ["<tr><th>" + "<th>".join(header), *("<tr><td>" + "<td>".join(row) for row in rows)]
-    return f"<table>{''.join(lines)}</table>"
-
-
-def _figures(planes: dict[str, Panels]) -> str:
-    """Before, after and the Jacobian in each plane, and then the images themselves in the first."""
-    first = next(iter(planes))
-    shown = [(plane, name) for plane in planes for name in ("before", "after", "jacobian")]
-    shown += [(first, name) for name in _CAPTIONS if name in planes[first] and (first, name) not in shown][:3]
-    return "".join(
-        _figure(planes[plane][name], _CAPTIONS[name] + (f", {plane}" if len(planes) > 1 else ""))
-        for plane, name in shown
-    )
-
-
-def _figure(picture: Image.Image, caption: str) -> str:
-    file = io.BytesIO()
-    picture.save(file, "JPEG", quality=90, subsampling=0)
-    source = f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
-    return f'<figure><img alt="{caption}" src="{source}"><figcaption>{caption}</figcaption></figure>'
 
 
 def _histogram(counts: list[int]) -> str:

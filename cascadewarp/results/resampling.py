@@ -140,6 +140,22 @@ class Warp:
             yield piece, torch.lerp(background, values, reached), reached
 
 
+def warped_values(image: sitk.Image, deformation: Deformation) -> np.ndarray:
+    """`image` at the voxels of the fixed grid, in floating point; NaN where it does not reach."""
+    grid = deformation.fixed_grid
+    if "float" not in image.GetPixelIDTypeAsString():
+        image = sitk.Cast(image, sitk.sitkFloat32)
+    warp = Warp(image, deformation)
+    values = np.empty(grid.GetSize()[::-1], warp.dtype)
+
+    def fill(rows: slice, device: torch.device) -> None:
+        for piece, slab, reached in warp.pieces(rows, device):
+            values[piece] = to_array(slab.masked_fill_(reached == 0, torch.nan))
+
+    run_tasks(slab_tasks(fill, grid, CPU))
+    return values
+
+
 def upsampled(raster: Raster, grid: sitk.Image, device: torch.device = CPU) -> sitk.Image:
     """A raster of one channel, interpolated linearly at the voxels of `grid`."""
     values, upsampler = np.empty(grid.GetSize()[::-1], np.float32), Upsampler(raster, grid)

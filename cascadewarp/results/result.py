@@ -114,11 +114,11 @@ class Result:
         """
         from cascadewarp.results.scores import judged_by_scores, score_landmarks, score_segments  # slow to import
 
-        deformation, report = self.deformation, dict(self.report)
+        deformation, report, guides = self.deformation, dict(self.report), self.report.guides or ()
         fixed = [] if fixed_labels is None else read_segments(fixed_labels, self.fixed, "fixed labels")
         moving = [] if moving_labels is None else read_segments(moving_labels, self.moving, "moving labels")
         if fixed and moving:
-            report["labels"] = score_segments(fixed, moving, deformation)
+            report["labels"] = score_segments(fixed, moving, deformation, guides)
         points = [
             read_landmarks(Path(given), self.fixed.GetDimension()) if isinstance(given, str | os.PathLike) else given
             for given in (fixed_landmarks, moving_landmarks)
@@ -127,7 +127,7 @@ class Result:
         if len(points) == 1:
             raise InputError("There are landmarks for one image only; give them for both, or for neither.")
         if points:
-            report["landmarks"] = score_landmarks(np.asarray(points[0]), np.asarray(points[1]), deformation)
+            report["landmarks"] = score_landmarks(np.asarray(points[0]), np.asarray(points[1]), deformation, guides)
         if reverse is not None:
             report["both_ways"] = deformation.round_trip_error(reverse.deformation)
         judged = judged_by_scores(Report.from_json(report), deformation)

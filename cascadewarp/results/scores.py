@@ -1,6 +1,6 @@
 """Scoring a transform against labels and landmarks, which never steer it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache, reduce
 from statistics import fmean
@@ -19,6 +19,9 @@ from cascadewarp.results.pairing import pair_segments
 from cascadewarp.results.points import check_points, spread
 from cascadewarp.results.report import Report, Verdict
 
+type Guides = Sequence[dict[str, Any]]  # as a report lists them
+
+_SAME_POINT = 1  # millimeters, or a film's pixels
 _MAX_SURFACE_SAMPLES = 20_000
 _VERDICTS: tuple[Verdict, ...] = "ok", "check", "failed"
 _DICE_LOSS = 0.1  # less than this is within the disagreement of two people's outlines
@@ -27,8 +30,14 @@ _LEAST_DICE = 0.1
 _LANDMARK_LOSS_SHARES = 0.005, 0.025  # of the image's longest side, for check and for failed: 2 and 10 mm in a trunk
 
 
-def score_segments(fixed: list[Segment], moving: list[Segment], deformation: Deformation) -> dict[str, Any]:
-    """Dice and HD95 on the fixed image's grid, before and after, of each segment that both have, and their means."""
+def score_segments(
+    fixed: list[Segment], moving: list[Segment], deformation: Deformation, guides: Guides = ()
+) -> dict[str, Any]:
+    """Overlap and distances on the fixed grid, before and after, of each segment that both have, and their means.
+
+    A segment that guided the registration is marked, and left out of the means.
+    """
+    guided = {guide["name"] for guide in guides if guide["kind"] == "contour"}
     grid, transforms = deformation.fixed_grid, stages(deformation)
     spacing = np.array(grid.GetSpacing()[::-1]) / deformation.unit_mm("fixed")
     layers = {id(segment.layer): segment.layer for segment in (*fixed, *moving)}
@@ -45,40 +54,54 @@ def score_segments(fixed: list[Segment], moving: list[Segment], deformation: Def
         row: dict[str, Any] = {"segment": structure.title}
         if structure.fixed and structure.moving and (reference := union(structure.fixed, "before")).any():
             for stage in transforms:
-                overlap, distance = dice_and_hd95(reference, union(structure.moving, stage), spacing)
-                row |= {f"dice_{stage}": overlap, f"hd95_{stage}": distance}
-            rows.append(row)
+                figures = compare_masks(reference, union(structure.moving, stage), spacing)
+                row |= {f"{name}_{stage}": value for name, value in zip(("dice", "hd95", "mda"), figures)}
+            rows.append(row | ({"guide": True} if structure.title in guided else {}))
     if not rows:
         kind = "name" if all(segment.name for segment in (*fixed, *moving)) else "number"
         raise InputError(f"The fixed and the moving labels share no {kind} within the fixed image; {kind} them alike.")
-    columns = {name: [row[name] for row in rows] for name in rows[0] if name != "segment"}
+    evidence = [row for row in rows if "guide" not in row]
+    columns = {name: [row[name] for row in evidence] for name in next(iter(evidence), ()) if name != "segment"}
     means = {name: None if None in values else round(fmean(values), 4) for name, values in columns.items()}
     return means | {"segments": rows}
 
 
-def dice_and_hd95(a: np.ndarray, b: np.ndarray, spacing: np.ndarray) -> tuple[float, float | None]:
-    """HD95 is the larger of the two directed 95th percentiles of the distance between boundary voxels."""
+def compare_masks(a: np.ndarray, b: np.ndarray, spacing: np.ndarray) -> tuple[float, float | None, float | None]:
+    """Dice, and of the two directed distances between boundary voxels the larger 95th percentile and the mean."""
     if not (a.any() and b.any()):
-        return 0.0, None
+        return 0.0, None, None
     (box,) = ndimage.find_objects((a | b).view(np.uint8))
     a, b = a[box], b[box]
     surfaces = [np.argwhere(mask & ~ndimage.binary_erosion(mask)) * spacing for mask in (a, b)]
-    distance = max(
-        np.percentile(KDTree(other).query(own[:: 1 + len(own) // _MAX_SURFACE_SAMPLES])[0], 95)
+    distances = [
+        KDTree(other).query(own[:: 1 + len(own) // _MAX_SURFACE_SAMPLES])[0]
         for own, other in (surfaces, surfaces[::-1])
-    )
-    return round(float(2 * (a & b).sum() / (a.sum() + b.sum())), 4), round(float(distance), 3)
+    ]
+    hd95, mean = max(np.percentile(each, 95) for each in distances), fmean(map(np.mean, distances))
+    return round(float(2 * (a & b).sum() / (a.sum() + b.sum())), 4), round(float(hd95), 3), round(mean, 3)
 
 
-def score_landmarks(fixed_mm: np.ndarray, moving_mm: np.ndarray, deformation: Deformation) -> dict[str, Any]:
-    """The distance in the moving image between each moving landmark and its fixed one, before and after."""
+def score_landmarks(
+    fixed_mm: np.ndarray, moving_mm: np.ndarray, deformation: Deformation, guides: Guides = ()
+) -> dict[str, Any]:
+    """The distance in the moving image between each moving landmark and its fixed one, before and after.
+
+    Landmarks that guided the registration are left out.
+    """
     if len(fixed_mm) != len(moving_mm) or not len(fixed_mm):
         raise InputError(f"There are {len(fixed_mm)} fixed and {len(moving_mm)} moving landmarks; give the same ones.")
     check_points(fixed_mm, deformation.fixed_grid, "fixed landmarks")
     check_points(moving_mm, deformation.moving_grid, "moving landmarks")
+    counts = {"count": len(fixed_mm)}
+    if guides_mm := [guide["fixed_mm"] for guide in guides if guide["kind"] == "point"]:
+        free = KDTree(guides_mm).query(fixed_mm)[0] > _SAME_POINT * deformation.unit_mm("fixed")
+        fixed_mm, moving_mm = fixed_mm[free], moving_mm[free]
+        counts = {"count": len(fixed_mm), "guides_left_out": len(free) - len(fixed_mm)}
+    if not len(fixed_mm):
+        return counts
     places = {"before": fixed_mm, "after": deformation.carry_points(fixed_mm, "moving")}
     errors = {stage: np.linalg.norm(points - moving_mm, axis=1) for stage, points in places.items()}
-    return {"count": len(fixed_mm)} | {name: spread(mm / deformation.unit_mm("moving")) for name, mm in errors.items()}
+    return counts | {name: spread(mm / deformation.unit_mm("moving")) for name, mm in errors.items()}
 
 
 def judged_by_scores(report: Report, deformation: Deformation) -> Report:
@@ -93,7 +116,7 @@ def _harm_to_labels(labels: dict[str, Any] | None) -> Iterator[tuple[Verdict, st
     def collapsed(row: dict[str, Any]) -> bool:
         return bool(row["dice_before"] - row["dice_after"] > max(_COLLAPSED_DICE_LOSS, row["dice_before"] / 2))
 
-    if not labels:
+    if not labels or "dice_after" not in labels:
         return
     fall = "Dice fell from {dice_before:.2f} to {dice_after:.2f}."
     if labels["dice_before"] - labels["dice_after"] > _DICE_LOSS:
@@ -106,7 +129,7 @@ def _harm_to_labels(labels: dict[str, Any] | None) -> Iterator[tuple[Verdict, st
 
 
 def _harm_to_landmarks(landmarks: dict[str, Any] | None, deformation: Deformation) -> Iterator[tuple[Verdict, str]]:
-    if not landmarks:
+    if not landmarks or not landmarks["count"]:
         return
     before, after, grid = landmarks["before"]["mean"], landmarks["after"]["mean"], deformation.moving_grid
     side = np.multiply(grid.GetSize(), grid.GetSpacing()).max() / deformation.unit_mm("moving")

@@ -1,27 +1,9 @@
-"""A report's figures as tables of text, worded once for the web page, the terminal and Slicer. Imports no torch."""
+"""A report's sizes as tables and sentences, worded once for the web page, the terminal and Slicer. Imports no torch."""
 
 from typing import Any
 
 Table = list[list[str]]  # the first row is the header
 
-_STAGES = ("before", "after")
-_SIMILARITIES = {
-    "overlap_percent": "Fixed image covered (%)",
-    "mse": "Mean squared error (intensity²)",
-    "ncc": "Normalized cross-correlation",
-    "mutual_information_bits": "Mutual information (bits)",
-}
-_JACOBIAN = {
-    "min": "Jacobian, minimum",
-    "p1": "Jacobian, 1st percentile",
-    "median": "Jacobian, median",
-    "p99": "Jacobian, 99th percentile",
-    "max": "Jacobian, maximum",
-    "sd_log": "SDlogJ (SD of ln J)",
-    "folding_percent": "Folding (% with J ≤ 0)",
-}
-_ROUND_TRIPS = {"inverse_consistency": "Inverse consistency", "both_ways": "Consistency of both directions"}
-_SPREAD = {"mean": "mean", "p95": "95th percentile", "max": "maximum"}
 _VOLUMES = {
     "segment": "Segment",
     "fixed_ml": "Fixed (mL)",
@@ -50,26 +32,6 @@ _LESION_COLUMNS = {
 }
 _MOST_SENTENCES = 5
 _DAYS_A_MONTH = 30.44
-
-
-def quality_table(record: dict[str, Any]) -> Table:
-    figures, unit = record["metrics"], record["distance_unit"]
-    rows: list[list[Any]] = [["Measure", "Before", "After"]]
-    if landmarks := record.get("landmarks"):
-        for key, name in _SPREAD.items():
-            title = f"Error of {landmarks['count']} landmarks, {name} ({unit})"
-            rows.append([title, *(landmarks[stage][key] for stage in _STAGES)])
-    if labels := record.get("labels"):
-        means = [labels | {"segment": "mean"}] if len(labels["segments"]) > 1 else []
-        for key, pattern in (("dice", "Dice, {}"), ("hd95", f"HD95, {{}} ({unit})")):
-            for row in means + labels["segments"]:
-                rows.append([pattern.format(row["segment"]), *(row[f"{key}_{stage}"] for stage in _STAGES)])
-    rows += [[name, *(figures[stage][key] for stage in _STAGES)] for key, name in _SIMILARITIES.items()]
-    rows += [[name, "", figures["jacobian"][key]] for key, name in _JACOBIAN.items()]
-    for key, title in _ROUND_TRIPS.items():
-        if errors := figures.get(key) or record.get(key):
-            rows += [[f"{title}, {_SPREAD[kind]} ({unit})", "", errors[kind]] for kind in ("mean", "max")]
-    return [[spell(cell) for cell in row] for row in rows]
 
 
 def volume_table(rows: list[dict[str, Any]]) -> Table:
@@ -102,12 +64,12 @@ def growth_sentence(row: dict[str, Any], days_apart: int | None = None) -> str:
     volumes = sorted(volume for side in ("fixed", "moving") if (volume := row.get(f"{side}_ml")) is not None)
     if row["measured_by"] == "images" and volumes[0] == 0:
         change = "is new, at" if growth is None else "is no longer seen; it was"
-        return f"{name} {change} {_amount(volumes[1])} mL."
+        return f"{name} {change} {spell_amount(volumes[1])} mL."
     if growth is None:
         return f"{name}: growth unknown. {row['note']}".strip()
     sentence = f"{name} {_change(growth, days_apart)}"
     if volumes:
-        sentence += ", from {} to {} mL".format(*map(_amount, volumes if growth > 0 else volumes[::-1]))
+        sentence += ", from {} to {} mL".format(*map(spell_amount, volumes if growth > 0 else volumes[::-1]))
     return f"{sentence} ({_METHODS[row['measured_by']]})."
 
 
@@ -118,10 +80,10 @@ def course_sentence(rows: list[dict[str, Any]]) -> str:
         return f"{name} could not be measured. {next((row['note'] for row in rows if row['note']), '')}".strip()
     first, last = seen[0], seen[-1]
     if first is last:
-        sentences = [f"{name} measures {_amount(last['volume_ml'])} mL on scan {last['scan']}."]
+        sentences = [f"{name} measures {spell_amount(last['volume_ml'])} mL on scan {last['scan']}."]
     else:
         days = None if last["days"] is None else last["days"] - first["days"]
-        volumes = f"from {_amount(first['volume_ml'])} to {_amount(last['volume_ml'])} mL"
+        volumes = f"from {spell_amount(first['volume_ml'])} to {spell_amount(last['volume_ml'])} mL"
         sentences = [f"{name} {_change(last['growth_percent'], days)}, {volumes}."]
         if (last["doubling_days"] or 0) > 0:
             sentences.append(f"Its volume doubles in {last['doubling_days']:.0f} days.")
@@ -140,7 +102,7 @@ def _change(growth_percent: float, days: int | None) -> str:
     return (change if round(growth_percent) else "kept its size") + (f" in {spell_interval(days)}" if days else "")
 
 
-def _amount(value: float) -> str:
+def spell_amount(value: float) -> str:
     return f"{value:.0f}" if value >= 10 else f"{value:.1f}" if value >= 2 else f"{value:.2f}"
 
 

@@ -30,6 +30,8 @@ _LEAST_COVERED = 0.95
 # A deformation is, rightly, too stiff to follow a lesion. It follows an organ.
 _LESION_DIAMETER_MM = 42
 _ORGAN_LENGTH_MM = 100
+_SURELY_ORGAN_MM3 = 500_000
+_MOST_LESIONS = 50  # in one segment
 _FILM_ORGAN_SHARE = 0.25  # of the film's longer side
 _STIFF = "Only the deformation was measured, and that does not follow a lesion's growth."
 _CUT_OFF = "The images do not both show all of it, so its sizes are not comparable."
@@ -122,16 +124,21 @@ def _measure(deformation: Deformation, structure: Structure, images: Images | No
     if other in drawn:
         sizes = replace(sizes, by_side={own: size, other: drawn[other]}, method="outlines")
         return sizes if covered >= _LEAST_COVERED else replace(sizes, shows_growth=False, note=_CUT_OFF)
-    if _is_organ(outline, deformation.grid(own)):
+    pieces = [outline] if outline.size > _SURELY_ORGAN_MM3 else outline.pieces()
+    if any(_is_organ(piece, deformation.grid(own)) for piece in pieces):
         return sizes
-    if images is None:
+    if images is None or len(pieces) > _MOST_LESIONS:
         return replace(sizes, shows_growth=False, note=_STIFF)
-    share, note = _share_in_other_image(deformation, images, outline, own, other)
-    if share is not None:
-        return replace(sizes, by_side={own: size, other: share * size}, method="images", note=note)
-    if deformation.calibrated and 2 * outline.radius_mm > _LESION_DIAMETER_MM:
-        return replace(sizes, shows_growth=False, note=f"{_STIFF} {_ADVICE}")
-    return replace(sizes, by_side={own: size, other: None}, method=None, note=f"{note} {_ADVICE}")
+    shares = []
+    for piece in pieces:
+        share, note = _share_in_other_image(deformation, images, piece, own, other)
+        if share is None:
+            if deformation.calibrated and 2 * max(each.radius_mm for each in pieces) > _LESION_DIAMETER_MM:
+                return replace(sizes, shows_growth=False, note=f"{_STIFF} {_ADVICE}")
+            return replace(sizes, by_side={own: size, other: None}, method=None, note=f"{note} {_ADVICE}")
+        shares.append(share)
+    other_size = size * float(np.average(shares, weights=[piece.size for piece in pieces]))
+    return replace(sizes, by_side={own: size, other: other_size}, method="images", note="" if other_size else note)
 
 
 def _share_in_other_image(
