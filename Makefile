@@ -14,7 +14,7 @@ test: test-engine
 	@if Testing/scene/find-python >/dev/null; then $(MAKE) --no-print-directory test-scene; fi
 
 test-engine: .venv/dev-installed
-	$(BIN)/python $(PYTEST)
+	$(BIN)/python $(PYTEST) --junit-xml build/engine.xml
 
 test-scene: .venv-scene/installed
 	$(SCENE_BIN)/python $(PYTEST) Testing/scene --junit-xml build/scene.xml

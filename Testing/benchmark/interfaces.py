@@ -5,6 +5,8 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -28,10 +30,13 @@ for _ in range(int(sys.argv[3])):
 
 
 def time_interfaces(
-    fixed: Path, moving: Path, sizes: Annotated[list[str], typer.Argument(help="Such as 3000x3000 or 512x512x400.")]
+    fixed: Path,
+    moving: Path,
+    sizes: Annotated[list[str], typer.Argument(help="Such as 3000x3000 or 512x512x400.")],
 ) -> None:
     """Print a Markdown row for each size. Times are medians of three."""
-    print("| Size | Million voxels | `seconds` | Python | Command | Peak GiB | Batch, a row |\n" + "| --- " * 7 + "|")
+    print("| Size | Million voxels | `seconds` | Python | Command | Peak GiB | Batch, a row | Command, busy |")
+    print("| --- " * 8 + "|")
     for name in sizes:
         size = [int(side) for side in name.split("x")]
         with TemporaryDirectory() as scratch:
@@ -39,7 +44,20 @@ def time_interfaces(
             for source, path in zip((fixed, moving), pair):
                 sitk.WriteImage(_resampled(read_image(source, "image"), size), path)
             figures = [np.prod(size) / 1e6, *_time_python(pair), *_time_command(pair), _time_batch(pair)]
+            with _every_core_busy():
+                figures.append(_time_command(pair)[0])
         print(f"| {' x '.join(map(str, size))} |", *(f"{figure:.3g} |" for figure in figures), flush=True)
+
+
+@contextmanager
+def _every_core_busy() -> Iterator[None]:
+    loops = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in os.sched_getaffinity(0)]
+    try:
+        yield
+    finally:
+        for loop in loops:
+            loop.kill()
+            loop.wait()
 
 
 def _resampled(image: sitk.Image, size: list[int]) -> sitk.Image:

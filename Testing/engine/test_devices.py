@@ -1,4 +1,6 @@
+import itertools
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ import cascadewarp
 from cascadewarp import pipeline
 from cascadewarp.anatomy import preparation
 from cascadewarp.anatomy.study import Study
+from cascadewarp.hardware import contention
 from cascadewarp.hardware.threads import side_by_side, suitable_threads
 from cascadewarp.networks import layers
 from cascadewarp.recipes.catalog import TASKS
@@ -119,3 +122,25 @@ def test_a_refusal_in_the_second_job_reaches_the_caller(films):
     with pytest.raises(cascadewarp.InputError, match="moving image is blank"):
         cascadewarp.register(films[0], films[1] * 0)
     assert torch.get_num_threads() == 2
+
+
+@pytest.mark.skipif(not Path("/proc/self/schedstat").exists(), reason="needs Linux's scheduler statistics")
+@pytest.mark.usefixtures("two_threads")
+@pytest.mark.parametrize("queued_s", [0, 1])
+def test_spare_threads_are_started_only_under_load_and_do_not_outlast_the_work(monkeypatch, queued_s):
+    assert contention._queued_seconds() >= 0
+    looks, answered, keep_team = itertools.count(), threading.Event(), contention._keep_team
+    teams = []
+
+    def queued_seconds():
+        if (look := next(looks)) == 3:
+            answered.set()
+        return look * queued_s
+
+    monkeypatch.setattr(contention, "_queued_seconds", queued_seconds)
+    monkeypatch.setattr(contention, "_keep_team", lambda end: (teams.append(1), answered.set(), keep_team(end)))
+    before = threading.active_count()
+    with suitable_threads(3, CPU):
+        assert answered.wait(20)
+        assert torch.get_num_threads() == 2  # fewer would change the result's last digits
+    assert (bool(teams), threading.active_count()) == (bool(queued_s), before)

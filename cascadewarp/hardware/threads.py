@@ -7,6 +7,8 @@ from contextvars import ContextVar
 
 import torch
 
+from cascadewarp.hardware.contention import yielding_to_load
+
 _helper: ContextVar[ThreadPoolExecutor | None] = ContextVar("helper", default=None)
 
 
@@ -15,7 +17,8 @@ def suitable_threads(dimension: int, device: torch.device) -> Iterator[None]:
     """One thread for each operation on a film: more gain a tenth on an idle computer, and stall on a busy one."""
     threads = torch.get_num_threads()
     if dimension == 3 or threads == 1:
-        yield
+        with yielding_to_load():
+            yield
         return
     with ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(1,)) as helper:
         token = _helper.set(helper if device.type == "cpu" else None)
