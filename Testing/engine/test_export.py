@@ -135,12 +135,17 @@ def test_slicer_may_give_lists_of_files_another_voxel_order_and_its_own_segments
     ]
     result, lists = known_result(*images, "rigid"), [list(path.iterdir()) for path in (files.fixed, files.moving)]
     dose = image_of(gray, [24, 24, 20], (3, 3, 2), (-33, -34, -19), dtype=float)
-    export_dicom(result, *lists, tmp_path, [[Segment(dose > 30, 1, "GTV\\2", (1, 0, 0))], dose])
+    corrected = Segment(images[0] > 500, 1)
+    export_dicom(result, *lists, tmp_path, [[Segment(dose > 30, 1, "GTV\\2", (1, 0, 0))], dose], on_fixed=[[corrected]])
     warped = read_image(tmp_path / "warped")
     assert np.abs(values(warped) - values(sitk.Resample(result.warped, warped))).max() < 0.1
     (target,) = read_structures(tmp_path / "rtstruct-1.dcm", warped).segments
     assert (target.name, 255 * np.array(target.color)) == ("GTV/2", pytest.approx(COLORS["Ring"]))
     assert values(read_image(tmp_path / "rtdose-2.dcm")).max() == pytest.approx(59, abs=1)
+    (kept,) = read_structures(tmp_path / "rtstruct-3.dcm", warped).segments
+    assert values(sitk.Resample(kept.layer, images[0], sitk.Transform(), sitk.sitkNearestNeighbor)) == pytest.approx(
+        values(corrected.layer)
+    )
     images[1].SetOrigin(np.add(images[1].GetOrigin(), (1, 0, 0)))
     with pytest.raises(InputError, match="not the moving image"):
         export_dicom(known_result(*images), *lists, tmp_path / "again")

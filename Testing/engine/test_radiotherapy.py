@@ -1,5 +1,6 @@
 """Structure sets, DICOM segmentations and doses, carried across a result."""
 
+import json
 from dataclasses import replace
 
 import dicom_files
@@ -125,3 +126,20 @@ def test_labels_that_are_nested_or_numbered_in_order_stay_labels():
     nested = (4 - np.linalg.norm([z - 20, y - 20, x - 20], axis=0) // 5).clip(0)
     blocks = 1 + x // 5 + 8 * (y // 5) + 64 * (z // 5)
     assert all(are_labels(labels) for labels in (nested, blocks, np.random.default_rng(0).permutation(600)[blocks]))
+
+
+def test_each_carried_structure_and_point_is_given_its_own_error(files, tmp_path, capsys):
+    result = known_result(files.moving, files.moving, "identity")
+    result.save(tmp_path / "result")
+    errors = sitk.GetImageFromArray((positions(result.fixed)[..., 0] + 40).astype(np.float32) / 10)
+    errors.CopyInformation(result.fixed)
+    sitk.WriteImage(errors, tmp_path / "result/uncertainty.nrrd")
+    report = json.loads((tmp_path / "result/report.json").read_text())
+    report["files"]["uncertainty.nrrd"] = (tmp_path / "result/uncertainty.nrrd").stat().st_size
+    (tmp_path / "result/report.json").write_text(json.dumps(report))
+    (tmp_path / "points.csv").write_text("x,y,z\n-20,0,0\n")
+    apply(tmp_path / "result", files.structures, tmp_path / "carried.seg.nrrd")
+    apply(tmp_path / "result", tmp_path / "points.csv", tmp_path / "carried.csv")
+    printed = capsys.readouterr().out
+    assert "Läsion: within 5.5 mm" in printed
+    assert "Point 1: within 2.0 mm" in printed

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
@@ -12,6 +12,10 @@ from cascadewarp.errors import InputError
 from cascadewarp.files.choice import stored_files
 from cascadewarp.files.folders import RESULT_FILES, new_file, saved_report
 from cascadewarp.results.sheets import describe_residual, volume_notes, volume_table
+
+if TYPE_CHECKING:
+    import numpy as np
+    import SimpleITK as sitk
 
 Side = Literal["fixed", "moving"]
 Folder = Annotated[Path, Argument(help="The output folder of `cascadewarp register`.")]
@@ -31,16 +35,19 @@ def apply(
     overwrite: Overwrite = False,
 ) -> None:
     """Carry an image, contours or points from one registered image to the other."""
+    from cascadewarp.results.bounds import label_bounds, point_bounds
+
     are_points = source.suffix.lower() in _POINT_SUFFIXES
     if are_points and output.suffix.lower() != source.suffix.lower():
         raise InputError(f"Points keep their format; give the output the ending {source.suffix}.")
     deformation = _load(result)
     with new_file(output, overwrite, [*stored_files(source), *_files_of(result)]) as path:
         if are_points:
-            _carry_points(deformation, source, to, path)
+            bounds = point_bounds(result, _carry_points(deformation, source, to, path))
         else:
-            _carry_image(deformation, source, to, None if kind == "auto" else kind == "labels", path)
-    print(f"Carried to the {to} image: {output}")
+            carried = _carry_image(deformation, source, to, None if kind == "auto" else kind == "labels", path)
+            bounds = [] if kind == "image" else label_bounds(result, carried, deformation, to)
+    print(f"Carried to the {to} image: {output}", *bounds, sep="\n")
 
 
 def invert(result: Folder, output: OutputFile, overwrite: Overwrite = False) -> None:
@@ -88,14 +95,16 @@ def export(
 ) -> None:
     """Write a result as DICOM, into the study of the fixed image."""
     from cascadewarp.export.study import export_dicom
+    from cascadewarp.results.bounds import segment_bounds
 
     exported = export_dicom(result, fixed, moving, output, carry or ())
     for sentence in exported.warnings:
         warn(f"Warning: {sentence}")
-    print(f"Exported {len(exported.files)} DICOM files: {output}")
+    print(f"Exported {len(exported.files)} DICOM files: {output}", *segment_bounds(result, exported.segments), sep="\n")
 
 
-def _carry_points(deformation: "cascadewarp.Deformation", source: Path, to: Side, path: Path) -> None:
+def _carry_points(deformation: "cascadewarp.Deformation", source: Path, to: Side, path: Path) -> "np.ndarray":
+    """Gives the points' places in the fixed image."""
     from cascadewarp.files.landmarks import PointFile
     from cascadewarp.results.points import check_points, within
 
@@ -107,11 +116,12 @@ def _carry_points(deformation: "cascadewarp.Deformation", source: Path, to: Side
     if not seen.all():
         warn(f"{(~seen).sum()} of {len(seen)} points lie where the images do not overlap; their places are estimates.")
     path.write_bytes(points.text_with(carried_mm).encode())
+    return carried_mm if to == "fixed" else points.points_mm
 
 
 def _carry_image(
     deformation: "cascadewarp.Deformation", source: Path, to: Side, labels: bool | None, path: Path
-) -> None:
+) -> "sitk.Image":
     import SimpleITK as sitk
 
     endings = _VOLUME_ENDINGS if deformation.fixed_grid.GetDimension() == 3 else _FILM_ENDINGS
@@ -126,6 +136,7 @@ def _carry_image(
         sitk.WriteImage(carried, str(path), useCompression=True)
     except RuntimeError as error:
         raise InputError(f"{path.name} cannot be written in that format or place; try a .nrrd file.") from error
+    return carried
 
 
 def _load(folder: Path) -> "cascadewarp.Deformation":

@@ -1,12 +1,14 @@
 """Exporting a result: everything that goes into the fixed image's study, written whole or not at all."""
 
+import itertools
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import SimpleITK as sitk
 from pydicom import Dataset
 
@@ -43,8 +45,9 @@ _FIRST_CARRIED_SERIES = 9004
 
 @dataclass(frozen=True)
 class Export:
-    files: list[Path]
-    warnings: list[str]
+    files: list[Path] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    segments: list[Segment] = field(default_factory=list)  # as they arrived on the fixed image
 
 
 @dataclass(frozen=True)
@@ -60,13 +63,19 @@ class _Registered:
 
 
 def export_dicom(
-    result: Result | FilePath, fixed: DicomFiles, moving: DicomFiles, output: FilePath, carry: Iterable[Carried] = ()
+    result: Result | FilePath,
+    fixed: DicomFiles,
+    moving: DicomFiles,
+    output: FilePath,
+    carry: Iterable[Carried] = (),
+    on_fixed: Iterable[list[Segment]] = (),
 ) -> Export:
     """Write a result as DICOM into the new or empty folder `output`, for the study of the fixed image.
 
     `result` is a `Result` or its folder. `fixed` and `moving` are the registered series, each a path or a list of
     files. All in `carry` lies on the moving image: the path of an RT Structure Set, DICOM SEG, RT Dose or label map, a
-    list of segments, or a SimpleITK image of a dose in gray.
+    list of segments, or a SimpleITK image of a dose in gray. Each list in `on_fixed` already lies on the fixed image,
+    as carried segments do that were then corrected.
     """
     output = Path(output)
     _check_output(output, [fixed, moving])
@@ -75,8 +84,8 @@ def export_dicom(
             found = _from_memory(result, fixed, moving)
         else:
             found = _from_folder(result, fixed, moving)
-        warnings = _doubts(found)
-        objects = _other_objects(found, list(carry), warnings)
+        exported = Export(warnings=_doubts(found))
+        objects = _other_objects(found, list(carry), list(on_fixed), exported)
         with staging_in(output) as staging:
             with staging.writing() as folder:
                 for name, made in objects.items():
@@ -85,7 +94,7 @@ def export_dicom(
                 if found.subtraction is not None:
                     write_subtraction(found.subtraction, found.fixed, folder / "subtraction")
             staging.commit()
-    return Export(sorted(output.rglob("*.dcm")), warnings)
+    return replace(exported, files=sorted(output.rglob("*.dcm")))
 
 
 def _check_output(output: Path, series: list[DicomFiles]) -> None:
@@ -141,28 +150,33 @@ def _doubts(found: _Registered) -> list[str]:
     return doubts
 
 
-def _other_objects(found: _Registered, carry: list[Carried], warnings: list[str]) -> dict[str, Dataset]:
+def _other_objects(
+    found: _Registered, carry: list[Carried], on_fixed: list[list[Segment]], exported: Export
+) -> dict[str, Dataset]:
     """All but the images, by file name. Films have no frame of reference for any of it."""
     if found.fixed.image.GetDimension() == 2:
-        if carry:
+        if carry or on_fixed:
             raise InputError("Structures and doses belong to volumes; carry a film's labels with `apply`.")
         return {}
     registration = registration_object(found.deformation, found.fixed, found.moving)
-    objects = {"registration.dcm": registration}
-    for index, source in enumerate(carry):
-        made = _carried_object(source, found, registration, _FIRST_CARRIED_SERIES + index, warnings)
-        objects[f"{made.Modality.lower()}-{index + 1}.dcm"] = made
-    return objects
+    numbers = itertools.count(_FIRST_CARRIED_SERIES)
+    carried = [_carried_object(source, found, registration, next(numbers), exported) for source in carry]
+    identity = Deformation(np.eye(4), None, found.fixed.image, found.fixed.image)  # brings them onto its slices
+    carried += [
+        _structures_object(Structures(each), identity, found.fixed, next(numbers), exported) for each in on_fixed
+    ]
+    names = (f"{made.Modality.lower()}-{number}.dcm" for number, made in enumerate(carried, 1))
+    return {"registration.dcm": registration, **dict(zip(names, carried))}
 
 
 def _carried_object(
-    source: Carried, found: _Registered, registration: Dataset, number: int, warnings: list[str]
+    source: Carried, found: _Registered, registration: Dataset, number: int, exported: Export
 ) -> Dataset:
     deformation = replace(found.deformation, fixed_grid=found.fixed.image)
     if isinstance(source, sitk.Image):
         return dose_object(source, Frame(Dataset()), deformation, found.fixed, registration, number)
     if isinstance(source, list):
-        return _structures_object(Structures(source), deformation, found.fixed, number, warnings)
+        return _structures_object(Structures(source), deformation, found.fixed, number, exported)
     name, moving = f"The file to carry {os.fspath(source)}", found.moving.image
     own, other = (frame_digest(each.first.get("FrameOfReferenceUID")) for each in (found.moving, found.fixed))
     if (structures := structures_in(source, moving)) is None:
@@ -176,14 +190,15 @@ def _carried_object(
             raise InputError(f"{name} is neither structures nor an RT Dose; carry other images with `apply`.")
         structures = Structures(read_segments(source, moving, "labels to carry"))
     check_frame(structures.frame_of_reference, own, other, "moving", name)
-    return _structures_object(structures, deformation, found.fixed, number, warnings)
+    return _structures_object(structures, deformation, found.fixed, number, exported)
 
 
 def _structures_object(
-    structures: Structures, deformation: Deformation, fixed: Series, number: int, warnings: list[str]
+    structures: Structures, deformation: Deformation, fixed: Series, number: int, exported: Export
 ) -> Dataset:
     segments, notes = carry_segments(structures.segments, deformation)
-    warnings += [*structures.notes, *notes]
+    exported.warnings.extend([*structures.notes, *notes])
+    exported.segments.extend(segments)
     if not structures.markers and not any(sitk.GetArrayViewFromImage(each.layer).any() for each in segments):
         raise InputError("None of the structures lands on the fixed image; check that they belong to the moving one.")
     if structures.modality == "SEG":

@@ -88,7 +88,7 @@ def read_file_header(path: Path) -> Dataset | None:
         if marked:
             raise EOFError from error
         return None
-    if not marked and "SOPClassUID" not in header:
+    if not marked and "SOPClassUID" not in header and not has_pixels(header):
         return None
     if "TransferSyntaxUID" not in header.file_meta:
         implicit = header.original_encoding[0]

@@ -65,8 +65,7 @@ class Contents:
                 except EOFError:
                     problem = f"holds the damaged or incomplete file {file.name}"
                     raise InputError(f"{name} {problem}; copy it again.") from None
-                # A second copy of a file is no second image. Some anonymizers give all files one UID.
-                if found and (key := (found[0].get("SOPInstanceUID", file), *found[0].corner_mm)) not in seen:
+                if found and (key := _identity(found[0])) not in seen:  # a second copy is no second image
                     seen.add(key)
                     frames += found
             return cls(stacks_of(frames), name)
@@ -134,6 +133,12 @@ def read_stack(stack: Stack, name: str) -> sitk.Image:
         if units := first.get("DoseUnits"):
             image.SetMetaData(TAGS["Units"], units)
     return image
+
+
+def _identity(frame: Frame) -> tuple[object, ...]:
+    """More than the instance's UID, which some anonymizers make the same in all files."""
+    uids = frame.get("SOPInstanceUID", frame.header.filename), frame.get("SeriesInstanceUID")
+    return *uids, frame.get("InstanceNumber"), *frame.corner_mm
 
 
 def _is_film(stack: Stack) -> bool:

@@ -79,6 +79,7 @@ def _structure_set(header: Dataset, image: sitk.Image, name: str) -> Structures:
     if len(frames) > 1:
         raise InputError(f"{name} has structures on several scans; export those of one.")
     found = Structures([], "RTSTRUCT", next(iter(frames), None))
+    empty = []
     for roi in header.StructureSetROISequence:
         number, title = roi.ROINumber, roi.get("ROIName") or f"Structure {roi.ROINumber}"
         shades = drawn[number].get("ROIDisplayColor") if number in drawn else None
@@ -87,9 +88,16 @@ def _structure_set(header: Dataset, image: sitk.Image, name: str) -> Structures:
             found.segments.append(Segment(layer, 1, title, color, kinds.get(number)))
         elif contours.get(number) and not closed[number]:
             found.markers.append(Marker(title, color, contours[number], kinds.get(number)))
+        elif closed.get(number):
+            found.notes.append(f"The contours of {title!r} are not parallel, or enclose nothing; it was left out.")
         else:
-            found.notes.append(f"The structure {title!r} has no parallel contours that enclose a volume; left out.")
+            empty.append(title)
+    found.notes.extend(_left_out(empty))
     return found
+
+
+def _left_out(empty: list[str]) -> list[str]:
+    return [f"Left out, because they are empty: {', '.join(map(repr, empty))}."] if empty else []
 
 
 def _contours(item: Dataset) -> list[tuple[str, np.ndarray]]:
@@ -170,14 +178,15 @@ def _segmentation(header: Dataset, name: str) -> Structures:
             plane = int(np.abs(planes - indices[2, index]).argmin())
             masks.setdefault(number, {})[plane] = np.pad(mask, margins[index])
     found = Structures([], "SEG", header.get("FrameOfReferenceUID"))
-    slabs = _slabs(planes, lattice_mm)
+    slabs, empty = _slabs(planes, lattice_mm), []
     for item in header.SegmentSequence:
         number, lab = item.SegmentNumber, item.get("RecommendedDisplayCIELabValue")
         color = tuple(shade / 255 for shade in CIELabColor.from_dicom_value(lab).to_rgb(clip=True)) if lab else None
         if number in masks and (layer := _stacked(masks.pop(number), slabs, lattice_mm)) is not None:
             found.segments.append(Segment(layer, 1, item.get("SegmentLabel"), color, item))
         elif number:  # 0 is the background of a label map
-            found.notes.append(f"The segment {item.get('SegmentLabel')!r} is empty; left out.")
+            empty.append(item.get("SegmentLabel"))
+    found.notes.extend(_left_out(empty))
     return found
 
 
