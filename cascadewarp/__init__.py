@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from cascadewarp.cohorts.follow_up import follow_up
     from cascadewarp.cohorts.phases import register_phases
     from cascadewarp.correction.guides import Guides
+    from cascadewarp.export.study import export_dicom
     from cascadewarp.files.reading import read_image
     from cascadewarp.pipeline import correct, register
     from cascadewarp.results.deformation import Deformation
@@ -24,6 +25,7 @@ __all__ = [
     "InputError",
     "Result",
     "correct",
+    "export_dicom",
     "follow_up",
     "load",
     "lung_segments",
@@ -42,6 +44,7 @@ _DEFERRED = {
     "Result": "results.result",
     "correct": "pipeline",
     "follow_up": "cohorts.follow_up",
+    "export_dicom": "export.study",
     "load": "results.loading",
     "lung_segments": "results.volumes",
     "read_image": "files.reading",
