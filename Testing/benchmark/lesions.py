@@ -13,6 +13,7 @@ from typer import Argument, Option
 import cascadewarp
 from cascadewarp.files.segments import Segment
 from cascadewarp.results.follow_up import Visit, follow_lesion
+from cascadewarp.results.follow_up_page import strip
 from cascadewarp.results.resampling import image_like
 from Testing.engine.measures import known_warp
 from Testing.engine.planting import planted
@@ -30,6 +31,7 @@ def measure_lesions(
     files: Annotated[list[Path], Argument(help="Each scan, followed by the labels of its organ.", exists=True)],
     pairs: Annotated[int, Option(help="For each scan.")] = 2,
     seed: int = 0,
+    pictures: Annotated[Path | None, Option(help="A folder for the strips of those over 20 % off.")] = None,
 ) -> None:
     """Print a Markdown row for each site and way of marking."""
     rng, errors, gone = np.random.default_rng(seed), defaultdict(list), Counter()
@@ -45,7 +47,8 @@ def measure_lesions(
             for (site, center_mm, segment, diameters_mm), row in zip(lesions, rows):
                 true_ml = np.pi / 6000 * diameters_mm**3
                 click_mm = center_mm + rng.normal(0, diameters_mm[0] / 10, 3)
-                findings = follow_lesion(visits, segment.title, {0: click_mm}).findings
+                course = follow_lesion(visits, segment.title, {0: click_mm})
+                findings = course.findings
                 if not true_ml[1]:
                     gone[findings[1].status] += 1
                     continue
@@ -53,6 +56,10 @@ def measure_lesions(
                 errors[site, "one click"] += [
                     (each.volume_ml or np.nan) / ml - 1 for each, ml in zip(findings, true_ml)
                 ]
+                last = *errors[site, "one click"][-2:], errors[site, "one outline"][-1]
+                if pictures and not np.abs(last).max() <= 0.2:
+                    pictures.mkdir(parents=True, exist_ok=True)
+                    strip(course).save(pictures / f"{'_'.join(f'{error:+.2f}' for error in last)}.png")
                 gone["though it is not"] += findings[1].status == "gone" or row["moving_ml"] == 0
     print("| Site | From | Volumes | Within 15 % | Within 20 % | Left empty | Worst |\n" + "| --- " * 7 + "|")
     for (site, way), found in sorted(errors.items()):

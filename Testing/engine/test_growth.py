@@ -126,3 +126,15 @@ def test_a_voxel_of_a_tilted_gantry_has_its_true_volume():
     grid[5:15, 5:15, 5:15] = 1
     grid.SetDirection([1, 0, 0, 0, 1, 0.6, 0, 0, 0.8])
     assert shifted_result(grid, grid).scored(grid, grid).report["volume_change"][0]["fixed_ml"] == 0.8
+
+
+def test_one_label_over_two_distant_lesions_is_not_taken_for_an_organ():
+    def scan(diameter_mm):
+        image = sitk.ConstantPad(tissue("liver", diameter_mm), [0, 0, 15], [0, 0, 15], 110)
+        image, upper = planted(image, (0, 0, 55), diameter_mm, 55)
+        image, lower = planted(image, (0, 0, -55), 12, 55)
+        return image, upper + lower
+
+    (later, labels), (earlier, _) = scan(15), scan(12)
+    (row,) = shifted_result(later, earlier).scored(labels).report["volume_change"]
+    assert row["growth_percent"] == pytest.approx(100 * (15**3 - 12**3) / (2 * 12**3), abs=8)

@@ -128,7 +128,7 @@ def _read_marks(file: Path, image: sitk.Image) -> dict[int, tuple[str, Mark]]:
     if file.suffix.lower() in _POINT_SUFFIXES:
         points = PointFile(file, 3)
         check_points(points.points_mm, image, f"points in {file}")
-        marks += [(f"Lesion {number}", point) for number, point in enumerate(points.points_mm, 1)]
+        marks += [(name or f"Lesion {index + 1}", points.points_mm[index]) for index, name in enumerate(points.names)]
     else:
         for segment in read_segments(file, image, "lesions"):
             outline = Outline.of([segment])

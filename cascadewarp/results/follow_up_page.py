@@ -1,7 +1,6 @@
 """The course of lesions as pictures: a strip of slices, a plot over time, and a page that holds both."""
 
 from collections.abc import Sequence
-from html import escape
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -96,7 +95,7 @@ def follow_up_html(courses: Sequence[Course], remarks: Sequence[str] = ()) -> st
         rows = course.rows()
         notes = [f"Scan {row['scan']}. {row['note']}" for row in rows if row["note"]]
         sections.append(
-            f'<section class="lesion"><h2>{escape(course.name)}</h2>{paragraphs([course_sentence(rows)], "lead")}'
+            f'<section class="lesion">{paragraphs([course_sentence(rows)], "lead")}'
             f"{figure(strip(course), 'Axial slices through the lesion, at one scale')}"
             f"{figure(plot(course), 'Volume over time')}"
             f"{table(lesion_table(rows))}{paragraphs(notes, 'note')}</section>"

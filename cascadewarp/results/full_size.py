@@ -1,9 +1,9 @@
 """The images on the fixed grid, in memory or straight into their files, which spares a clinical CT two gigabytes."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
-from threading import Lock
 
 import numpy as np
 import SimpleITK as sitk
@@ -19,8 +19,6 @@ from cascadewarp.tensors.raster import Raster
 _FASTEST_COMPRESSION = 1
 _LARGE_VOXELS = 30_000_000
 _NRRD_TYPES = {"float32": "float", "float64": "double"}  # the whole types go by NumPy's names
-_KEPT_BITS = np.uint32(0xFFFF8000)  # 8 of a float's 23: within 0.2 %, and a fifth of the size once compressed
-_HALF_STEP = np.uint32(0x4000)
 
 
 class NrrdFile:
@@ -98,24 +96,19 @@ def warp_file_tasks(
     return slab_tasks(write, fixed, device)
 
 
-class SmoothFiles:
-    """Writes smooth maps, such as the Jacobian, rounded and compressed. One at a time, as each is whole in memory."""
+def write_smooth_maps(maps: Mapping[Path, tuple[Raster, int]], grid: sitk.Image, device: torch.device) -> None:
+    """Each raster on `grid`, compressed, after rounding to so many of a float's 23 bits. One at a time is in memory."""
+    if grid.GetNumberOfPixels() > _LARGE_VOXELS:
+        release_freed_memory()
+    image = sitk.Image(grid.GetSize(), sitk.sitkFloat32)
+    image.CopyInformation(grid)
 
-    def __init__(self, grid: sitk.Image, device: torch.device) -> None:
-        self._grid, self._device, self._turn = grid, device, Lock()
+    def paste(upsampler: Upsampler, step: np.uint32, rows: slice, device: torch.device) -> None:
+        for piece, values in upsampler.pieces(rows, device):
+            rounded = (to_array(values)[0, 0].view(np.uint32) + step // 2) & ~(step - 1)
+            image[..., piece] = sitk.GetImageFromArray(rounded.view(np.float32), isVector=False)
 
-    def write(self, raster: Raster, path: Path) -> None:
-        with self._turn:
-            if self._grid.GetNumberOfPixels() > _LARGE_VOXELS:
-                release_freed_memory()
-            image, upsampler = sitk.Image(self._grid.GetSize(), sitk.sitkFloat32), Upsampler(raster, self._grid)
-            image.CopyInformation(self._grid)
-
-            def paste(rows: slice, device: torch.device) -> None:
-                for piece, values in upsampler.pieces(rows, device):
-                    rounded = (to_array(values)[0, 0].view(np.uint32) + _HALF_STEP) & _KEPT_BITS
-                    image[..., piece] = sitk.GetImageFromArray(rounded.view(np.float32), isVector=False)
-
-            for task in slab_tasks(paste, self._grid, self._device):
-                task()
-            sitk.WriteImage(image, str(path), True, _FASTEST_COMPRESSION)
+    for path, (raster, bits) in maps.items():
+        for task in slab_tasks(partial(paste, Upsampler(raster, grid), np.uint32(2 ** (23 - bits))), grid, device):
+            task()
+        sitk.WriteImage(image, str(path), True, _FASTEST_COMPRESSION)

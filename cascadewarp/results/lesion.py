@@ -130,7 +130,10 @@ def _cast_rays(patch: Patch, center_mm: np.ndarray, guess_mm: np.ndarray, sign: 
     filled = np.where(along_mm < inner_mm, 1, np.nan_to_num((profiles - local) / (level - local)).clip(-0.3, 1.3))
     radii_mm = np.cbrt(np.maximum(3 * step_mm * (filled * (along_mm < outer_mm)) @ along_mm**2, 0.01))
     radii_mm = np.where(clean, radii_mm, edges_mm)
-    oval_mm, seen = _robust_oval(radii_mm, seen, np.maximum(0.25 * radius_mm, 0.6 * blur_mm))
+    # Beside a vessel or a wall an edge is in doubt by about the blur, and within that the other rays decide.
+    doubt = (_neighbor_means() @ np.nan_to_num((outside - background) / contrast, nan=1) / 0.2 - 0.4).clip(0, 1)
+    oval_mm, seen = _robust_oval(radii_mm, seen * (1 - 0.93 * doubt), np.maximum(0.25 * radius_mm, 0.6 * blur_mm))
+    radii_mm = oval_mm.clip(radii_mm - doubt * blur_mm, radii_mm + doubt * blur_mm)
     if (seen & clean).sum() < _LEAST_SEEN_RAYS:
         return None
     hidden_mm = np.minimum(oval_mm, _hull_radii(radii_mm[seen, None] * _RAYS[seen]) + 1.5 * blur_mm)
@@ -177,16 +180,16 @@ def _recovery(patch: Patch, radii_mm: np.ndarray, core_mm: float) -> float:
     return max(float(inside.mean()), 0.6)
 
 
-def _robust_oval(radii_mm: np.ndarray, seen: np.ndarray, tolerance_mm: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The radii of an off-center oval through the `seen` rays, and those of them that end near it."""
+def _robust_oval(radii_mm: np.ndarray, trust: np.ndarray, tolerance_mm: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The radii of an off-center oval through the rays by their `trust`, and the trusted rays that end near it."""
     x, y, z = _RAYS.T
     terms = np.stack([np.ones_like(x), x, y, z, x * y, y * z, z * x, (x * x - y * y) / 2, (3 * z * z - 1) / 3], 1)
     toward_a_ball = np.diag([0, *[0.1] * 3, *[1.0] * 5])  # decides the shape only where few rays do
-    oval_mm = np.full(len(_RAYS), np.median(radii_mm[seen]))
+    oval_mm = np.full(len(_RAYS), np.median(radii_mm[trust > 0]))
     for width in (1.5, 1, 0.7, 0.7):
-        weighted = terms.T * (seen / (1 + ((radii_mm - oval_mm) / (width * tolerance_mm)) ** 4))
+        weighted = terms.T * (trust / (1 + ((radii_mm - oval_mm) / (width * tolerance_mm)) ** 4))
         oval_mm = terms @ np.linalg.solve(weighted @ terms + toward_a_ball, weighted @ radii_mm)
-    return oval_mm, seen & (np.abs(radii_mm - oval_mm) < tolerance_mm)
+    return oval_mm, (trust > 0) & (np.abs(radii_mm - oval_mm) < tolerance_mm)
 
 
 def _hull_radii(points_mm: np.ndarray) -> np.ndarray:

@@ -53,7 +53,7 @@ def lesion_at(image: sitk.Image, point_mm: np.ndarray) -> Sighting:
         for each in fits
         if np.linalg.norm(each.center_mm - point_mm) < each.radii_mm.max() + 1
         if abs((clicked - each.level) / each.contrast) < 0.75
-        if each.threaded < (_LIKE_A_VESSEL if each.radius_mm < _THIN_VESSEL_RADIUS_MM else _SURELY_A_VESSEL)
+        if not _is_vessel(each)
     ]
     return _judged(max(holding, key=lambda each: abs(each.contrast) * _quality(each), default=None), _NOT_SOLID)
 
@@ -130,6 +130,12 @@ def _fits(
 def _is_solid(lesion: Lesion) -> bool:
     seen = lesion.seen + lesion.beyond_image
     return seen > _LEAST_SEEN and lesion.elongation < _MOST_ELONGATION and lesion.clutter < _MOST_CLUTTER
+
+
+def _is_vessel(found: Lesion) -> bool:
+    """A lesion half sunk in a wall also goes on at two sides, but less of its surface shows."""
+    limit = _LIKE_A_VESSEL if found.radius_mm < _THIN_VESSEL_RADIUS_MM else _SURELY_A_VESSEL
+    return found.threaded > limit and found.seen > 0.7
 
 
 def _may_be_anatomy(found: Lesion, known: Lesion, expected_mm: np.ndarray) -> bool:

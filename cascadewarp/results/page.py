@@ -32,7 +32,7 @@ _CAPTIONS = {
 }
 _SHOWN_ELSEWHERE = {"verdict", "warnings", "situation", "inputs", "metrics", "labels", "landmarks", "both_ways"}
 _SHOWN_ELSEWHERE |= {"volume_change", "guides", "uncertainty"}
-_FOR_PROGRAMS = {"format_version", "fingerprint", "files"}
+_FOR_PROGRAMS = {"format_version", "fingerprint", "files", "digests"}
 _COLORS = (
     "Before and after: the fixed image is green and the moving one magenta; within one modality, what agrees is gray. "
     "Jacobian: red is larger in the moving image, blue is larger in the fixed image, and yellow is folding."

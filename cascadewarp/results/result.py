@@ -22,7 +22,7 @@ from cascadewarp.files.segments import Labels, Segment, read_segments
 from cascadewarp.files.tables import table_text
 from cascadewarp.hardware.devices import choose_device
 from cascadewarp.results.deformation import Deformation
-from cascadewarp.results.full_size import SmoothFiles, subtract_in_memory, warp_file_tasks, warp_in_memory
+from cascadewarp.results.full_size import subtract_in_memory, warp_file_tasks, warp_in_memory, write_smooth_maps
 from cascadewarp.results.loading import deformation_of, describe_grid
 from cascadewarp.results.metrics import measure
 from cascadewarp.results.outline import Outline
@@ -36,6 +36,8 @@ from cascadewarp.results.volumes import Images, lung_segments, size_rows, volume
 from cascadewarp.tensors.raster import Raster
 
 Landmarks = str | os.PathLike[str] | np.ndarray
+
+_JACOBIAN_BITS = 8  # within 0.2 %
 
 
 @dataclass(frozen=True)
@@ -172,9 +174,9 @@ class Result:
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write every file or none. An earlier result in `folder` is replaced; any other file is left alone."""
         with replacing_results(Path(folder), self.input_paths) as staging:
-            jacobian = partial(SmoothFiles(self.fixed, self._device).write, self.deformation.jacobian)
-            figures = partial(self._write_figures, staging)
-            run_tasks([partial(jacobian, staging / "jacobian.nrrd"), figures, *self._warp_tasks(staging)])
+            maps = {staging / "jacobian.nrrd": (self.deformation.jacobian, _JACOBIAN_BITS)}
+            smooth = partial(write_smooth_maps, maps, self.fixed, self._device)
+            run_tasks([smooth, partial(self._write_figures, staging), *self._warp_tasks(staging)])
             record = self.record | {"files": {path.name: path.stat().st_size for path in sorted(staging.iterdir())}}
             (staging / "report.json").write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
 

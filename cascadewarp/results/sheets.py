@@ -6,18 +6,19 @@ Table = list[list[str]]  # the first row is the header
 
 _VOLUMES = {
     "segment": "Segment",
+    "growth_percent": "Growth (%)",
     "fixed_ml": "Fixed (mL)",
     "moving_ml": "Moving (mL)",
     "ratio": "Moving / fixed",
-    "change_percent": "Change (%)",
     "larger_in": "Larger in",
     "covered_percent": "In both images (%)",
-    "growth_percent": "Growth (%)",
     "measured_by": "Measured by",
+    "uncertainty_mm": "Possible error (mm)",
+    "uncertainty_px": "Possible error (px)",
 }
 _METHODS = {
     "outlines": "outlined on both images",
-    "images": "one outline, and the other volume estimated from the images",
+    "images": "estimated from one outline and the images",
     "deformation": "by the deformation",
 }
 _LESION_COLUMNS = {
