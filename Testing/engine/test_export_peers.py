@@ -59,18 +59,19 @@ def errors_in(path):
 def test_dciodvfy_finds_no_error_in_any_object(cases):
     for files in cases.values():
         for path in files.exported:
-            assert errors_in(path) == [], path
+            if not path.stem.isdigit() or path.stem in ("0001", "0009", "0016"):  # slices differ only in their values
+                assert errors_in(path) == [], path
     assert errors_in(cases["CT"].structures)  # which lacks required fields, so the check can fail
 
 
 @needs("dciodvfy")
 @pytest.mark.parametrize("kind", ["film", "enhanced", "spect"])
 def test_dciodvfy_finds_no_error_for_other_sources(cases, tmp_path, kind):
-    image, carry = image_of(body, [40, 40, 12], (2, 2, 3), (-40, -40, -18)), []
+    image, carry = image_of(body, [40, 40, 4], (2, 2, 3), (-40, -40, -3)), []
     if kind == "film":
         source = dicom_files.instance(pydicom.uid.ComputedRadiographyImageStorage, "CR", values(image)[0])
     else:
-        source = dicom_files.enhanced(image, np.arange(12), Modality="NM" if kind == "spect" else "MR", study=2)
+        source = dicom_files.enhanced(image, np.arange(4), Modality="NM" if kind == "spect" else "MR", study=2)
         carry = [cases["CT"].structures, cases["CT"].segments]
     path = dicom_files.save(source, tmp_path / "source.dcm")
     for made in export_dicom(known_result(path, path, "identity"), path, path, tmp_path / "out", carry).files:

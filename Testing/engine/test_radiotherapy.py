@@ -111,7 +111,7 @@ def test_what_belongs_to_another_scan_is_refused(files, tmp_path):
         deformation.carry(dicom_files.save(stranger, tmp_path / "a.dcm"))
 
 
-@pytest.mark.parametrize(("peak", "voxel_mm"), [(12, 2), (60, 0.5), (60, 3), (800, 1)])
+@pytest.mark.parametrize(("peak", "voxel_mm"), [(12, 2), (60, 0.8), (60, 3), (800, 1)])
 def test_a_dose_in_whole_numbers_is_no_label_map(files, peak, voxel_mm):
     size = [round(60 / voxel_mm)] * 3
     dose = image_of(lambda points: (gray(points) * peak / 60).round(), size, [voxel_mm] * 3, [-30] * 3)

@@ -70,7 +70,8 @@ def _is_graded(rows: np.ndarray) -> bool:
     if not runs.size:
         return False
     rising, falling = (runs == 3).mean(), (runs == -3).mean()
-    return bool(rising + falling > 0.4 and min(rising, falling) > 0.05)
+    has_single_steps = (np.abs(changes[row, column]) == 1).mean() > 0.75
+    return bool(min(rising, falling) > 0.05 and (rising + falling > 0.4 or has_single_steps))
 
 
 def _share(values: np.ndarray, low: float, high: float) -> float:
