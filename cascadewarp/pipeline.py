@@ -30,6 +30,7 @@ from cascadewarp.results.itk_transform import covering_field, to_transform
 from cascadewarp.results.reporting import write_report
 from cascadewarp.results.result import Result
 from cascadewarp.results.start import read_start
+from cascadewarp.results.uncertainty import error_map
 from cascadewarp.results.views import plain_pair
 
 
@@ -83,11 +84,12 @@ def register(
     notes: list[str] = []
     device = choose_device(options.device, dimension, notes.append)
     job = Job(studies=studies, masks=masks, start=start, options=options, device=device, progress=progress)
-    result = _run_on_any_device(job)
+    both = studies["fixed"], studies["moving"]
+    result = _with_error_map(_run_on_any_device(job), both)
     if guides:
         progress(0.97, "Following the guides")
         arguments = choices | {"fixed_mask": fixed_mask, "moving_mask": moving_mask}
-        result = correct(result, guides, (studies["fixed"], studies["moving"]), **arguments)
+        result = _with_error_map(correct(result, guides, both, **arguments), both)
     digests = {side: _digests(study) for side, study in studies.items()}
     warnings = (*result.report.warnings, *notes)
     result = replace(result, report=replace(result.report, warnings=warnings, digests=digests))
@@ -128,6 +130,11 @@ def correct(result: Result, guides: Guides, studies: tuple[Study, Study] | None 
         scans = plain_pair(fixed, moving, report)
         correction = steer(draft, guides, scans, follows_points=follows_points, deforms=deforms)
     return corrected_result(corrected, correction, time.perf_counter() - began)
+
+
+def _with_error_map(result: Result, studies: tuple[Study, Study]) -> Result:
+    errors = error_map(*studies, result.deformation, result.report)
+    return replace(result, report=replace(result.report, uncertainty=errors.summary), _error_map=errors)
 
 
 def _draft(result: Result) -> Draft:

@@ -7,7 +7,7 @@ from cascadewarp.results.result import Result
 
 
 def corrected_result(result: Result, correction: Correction, seconds: float) -> Result:
-    """Guides can only worsen the verdict. Scores are dropped, since they are those of another transform."""
+    """Guides can only worsen the verdict. Scores and the error map are dropped, as those of another transform."""
     report, deformation = result.report, correction.deformation
     unguided = report.verdict_without_guides or report.verdict
     motion = report.motion if deformation.field is None else "deformable"
@@ -20,6 +20,7 @@ def corrected_result(result: Result, correction: Correction, seconds: float) -> 
         motion=motion,
         situation=report.situation.replace(f": {report.motion}", f": {motion}"),
         seconds=round(report.seconds + seconds, 4),
+        uncertainty=None,
         labels=None,
         volume_change=None,
         landmarks=None,
@@ -27,4 +28,4 @@ def corrected_result(result: Result, correction: Correction, seconds: float) -> 
         fingerprint=None,
     )
     transform, affine_mm, field = deformation.transform, deformation.affine_mm, deformation.field
-    return replace(result, transform=transform, report=report, _affine_mm=affine_mm, _field=field)
+    return replace(result, transform=transform, report=report, _affine_mm=affine_mm, _field=field, _error_map=None)

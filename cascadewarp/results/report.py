@@ -12,6 +12,7 @@ Figures = dict[str, Any]
 
 FORMAT_VERSION = 1
 _ONLY_WHEN_KNOWN = {
+    "uncertainty",
     "digests",
     "guides",
     "verdict_without_guides",
@@ -66,6 +67,7 @@ class Report(dict[str, Any]):
     local_correlation: float
     jacobian_divided_by: float
 
+    uncertainty: Figures | None = None  # of the error map: median, p90, and worst_mm, a point of the fixed image
     digests: dict[Side, Figures] | None = None  # opaque hashes, by which other images are told from these
 
     # Added by a correction. Before and after is a distance, but for a contour its Dice overlap.

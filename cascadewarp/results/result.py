@@ -32,6 +32,7 @@ from cascadewarp.results.pictures import Panels, Slices, Subject, draw, overview
 from cascadewarp.results.report import Report
 from cascadewarp.results.resampling import CPU, Warp, image_like, run_tasks, upsampled
 from cascadewarp.results.subtraction import Subtraction
+from cascadewarp.results.uncertainty import ErrorMap
 from cascadewarp.results.volumes import Images, lung_segments, size_rows, volume_change
 from cascadewarp.tensors.raster import Raster
 
@@ -52,6 +53,7 @@ class Result:
     _field: Raster | None = field(repr=False)
     input_paths: tuple[Path, ...] = ()
     _segments: tuple[list[Segment], list[Segment]] = field(default=([], []), repr=False)  # given to `scored`
+    _error_map: ErrorMap | None = field(default=None, repr=False)  # where the verdict has already needed it
 
     @cached_property
     def deformation(self) -> Deformation:

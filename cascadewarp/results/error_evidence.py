@@ -1,0 +1,125 @@
+"""What two registered images and their transform say, place by place, about how far it may be off."""
+
+from dataclasses import dataclass
+from itertools import combinations_with_replacement
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from cascadewarp.anatomy.scan import ScanPair
+from cascadewarp.results.deformation import Deformation
+from cascadewarp.tensors.arrays import to_tensor
+from cascadewarp.tensors.correlation import weighted_mean
+from cascadewarp.tensors.fields import inside, sample, squared_norm
+from cascadewarp.tensors.filters import blur, gradient, resize, standardize_locally
+from cascadewarp.tensors.mapping import Mapping
+from cascadewarp.tensors.raster import Raster
+
+# Lengths are working millimeters.
+_CELL_MM, _MOST_CELLS = 6, 60_000
+_FINEST_MM, _COARSEST_MM, _MOST_VOXELS = {2: 1.5, 3: 2.5}, 10, 600_000
+_WINDOWS_MM = 6, 16  # Gaussian sigmas; at a coarse scale, one and two voxels
+_NOISE = 0.01
+_TISSUE_ABOVE = 0.05
+_SUMMARIZED = 4  # of a match's features, the first are also averaged over the whole image
+
+
+@dataclass(frozen=True)
+class Evidence:
+    features: Raster  # a channel for each; on the fixed scan, in LPS millimeters
+    tissue: Tensor  # from 0 in air to 1
+    seen: Tensor  # from 0 where the moving image does not reach to 1
+
+
+def gather_evidence(pair: ScanPair, deformation: Deformation) -> Evidence:
+    """At three scales and in two windows: how well the images match, and how firmly that holds them in place."""
+    scan, mapping = pair.fixed.intensity, pair.from_patient(deformation.affine_mm, deformation.field)
+    cells = scan.shape_at(_CELL_MM, most_voxels=_MOST_CELLS)
+    finest_mm = max(_FINEST_MM[pair.dimension], scan.spacing_for(_MOST_VOXELS))
+    fixed = scan.at_spacing(finest_mm)
+    points = mapping.points(fixed.shape)
+    warped = sample(pair.moving.intensity.no_finer_than(finest_mm).values, points)
+    images = fixed.with_values(torch.cat([fixed.values, warped, inside(points)], 1))
+    shades, _, seen = images.resized(cells).values.split(1, 1)
+    tissue = (blur(shades, 0.7) > _TISSUE_ABOVE).float()
+
+    local, overall = [], []
+    for spacing_mm in np.geomspace(finest_mm, max(_COARSEST_MM, 2 * finest_mm), 3).tolist():
+        products = _products(images.at_spacing(spacing_mm), pair.same_contrast)
+        products = products.resized([min(sizes) for sizes in zip(products.shape, cells)])
+        for voxels, window_mm in enumerate(_WINDOWS_MM, 1):
+            sums = products.blurred(max(window_mm, voxels * spacing_mm)).values
+            local.append(resize(_match(sums, spacing_mm), cells))
+        overall += [float(weighted_mean(each, tissue * seen)) for each in local[-1].split(1, 1)[:_SUMMARIZED]]
+    local += [_strain(mapping, scan, cells), seen, blur(seen, 2), blur(tissue, 1.5)]
+    overall += [pair.same_contrast, deformation.field is None, np.log(finest_mm), *_voxel_sizes(pair, deformation)]
+    everywhere = to_tensor(overall).view(1, -1, *[1] * len(cells)).expand(-1, -1, *cells)
+    return Evidence(Raster(torch.cat([*local, everywhere], 1), pair.fixed.cube_to_lps_mm), tissue, seen)
+
+
+def _products(images: Raster, same_contrast: bool) -> Raster:
+    """At each voxel: of the edges, then of each image with itself, then of the two at no shift and one voxel aside."""
+    fixed, warped, seen = images.values.split(1, 1)
+    edges = [_edge_tensor(image) * seen for image in (fixed, warped)]
+    a, b = (standardize_locally(image, 2, _NOISE) * seen for image in (fixed, warped)) if same_contrast else edges
+    n, padded = images.dimension, functional.pad(b, [1, 1] * images.dimension)
+    starts = [[1] * n] + [[1 + step * (other == axis) for other in range(n)] for axis in range(n) for step in (-1, 1)]
+    shifted = (padded[:, :, *(slice(at, at + size) for at, size in zip(start, images.shape))] for start in starts)
+    products = [_dot(*edges), *map(squared_norm, (*edges, a, b)), *(_dot(a, each) for each in shifted)]
+    return images.with_values(torch.cat(products, 1))
+
+
+def _dot(a: Tensor, b: Tensor) -> Tensor:
+    return (a * b).sum(1, keepdim=True)
+
+
+def _edge_tensor(image: Tensor) -> Tensor:
+    """The direction of each edge, without its sign, so that unrelated edges have a product of 0 on average.
+
+    No term fits it, so a deformation cannot flatter it, and it means the same in any two contrasts.
+    """
+    slopes = gradient(image)[:, 0]
+    unit = (slopes * (squared_norm(slopes) + _NOISE**2).rsqrt_()).split(1, 1)
+    mean_square = sum(each * each for each in unit) / len(unit)
+    axes = combinations_with_replacement(range(len(unit)), 2)
+    return torch.cat([unit[i] * unit[i] - mean_square if i == j else 2**0.5 * unit[i] * unit[j] for i, j in axes], 1)
+
+
+def _match(sums: Tensor, spacing_mm: float) -> Tensor:
+    """From the sums of `_products` over a window."""
+    edges, fixed_edges, warped_edges, fixed, warped = sums[:, :5].split(1, 1)
+    correlations = sums[:, 5:] * ((fixed + 0.01) * (warped + 0.01)).rsqrt()
+    here, before, after = correlations[:, :1], correlations[:, 1::2], correlations[:, 2::2]
+    stiffness = (2 * here - before - after).clamp_(min=0).add_(0.02)
+    peak_mm = squared_norm((after - before) / stiffness).sqrt_() * (spacing_mm / 2)  # of a parabola through the three
+    features = [
+        here,
+        edges * ((fixed_edges + 0.01) * (warped_edges + 0.01)).rsqrt(),
+        (peak_mm + 0.3).log(),
+        stiffness.mean(1, keepdim=True).log(),
+        stiffness.amin(1, keepdim=True).log(),
+        (fixed_edges + 0.01).log(),
+        ((fixed_edges + 0.01) / (warped_edges + 0.01)).log().abs(),
+    ]
+    return torch.cat(features, 1)
+
+
+def _strain(mapping: Mapping, scan: Raster, cells: tuple[int, ...]) -> Tensor:
+    """How much the field stretches and how sharply it bends, near and far: a smooth one lags where tissue slides."""
+    half_extent_mm = to_tensor(scan.extent_mm[::-1] / 2).view(1, -1, *[1] * len(cells))
+    displacement_mm, cell_mm = mapping.displacement_on(cells) * half_extent_mm, scan.resized(cells).voxel_mm
+    slopes = gradient(displacement_mm / cell_mm)
+    stretch = squared_norm((slopes + slopes.transpose(1, 2)).flatten(1, 2) / 2)
+    bend = squared_norm(gradient(slopes.flatten(1, 2)).flatten(1, 2))
+    both = torch.cat([stretch, bend], 1)
+    return torch.cat([blur(both, 0.7), blur(both, 2.5)], 1).add_(0.02**2).log_()
+
+
+def _voxel_sizes(pair: ScanPair, deformation: Deformation) -> list[float]:
+    """The logarithm of the longest side of a voxel, in the finer and in the coarser image."""
+    if pair.dimension == 2:
+        return [0, 0]
+    sides_mm = sorted(max(grid.GetSpacing()) for grid in (deformation.fixed_grid, deformation.moving_grid))
+    return np.log(np.clip(np.divide(sides_mm, pair.fixed.working_to_lps_mm[0, 0]), 2, 8)).tolist()

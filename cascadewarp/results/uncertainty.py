@@ -1,0 +1,122 @@
+"""The error map: at each place of the fixed image, the distance that the true error stays below nine times in ten."""
+
+import math
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from cascadewarp.anatomy.study import Study
+from cascadewarp.files.conversion import cube_to_lps_mm
+from cascadewarp.hardware.threads import suitable_threads
+from cascadewarp.results.deformation import Deformation
+from cascadewarp.results.error_evidence import gather_evidence
+from cascadewarp.results.points import transformed, values_at
+from cascadewarp.results.report import Figures, Report
+from cascadewarp.results.views import plain_pair
+from cascadewarp.tensors.arrays import to_array, to_tensor
+from cascadewarp.tensors.filters import blur
+from cascadewarp.tensors.raster import Raster
+
+CALIBRATION_FILE = Path(__file__).parents[1] / "weights" / "error-map.npz"
+QUANTILES = 0.5, 0.9
+
+# In working millimeters
+_SHOWN_MM = 0, 10
+_LEAST_MM, _MOST_MM = 0.2, 50
+_NOTHING_TO_MATCH_MM = 15  # at least, in the air and beyond the other image
+_PLACES_APART_MM = 40
+_MOST_CELLS = 250_000
+
+
+@dataclass(frozen=True)
+class ErrorMap:
+    """Its distances are in `unit`: millimeters, or pixels of the moving film."""
+
+    raster: Raster  # coarse, over the whole fixed image
+    unit: str
+    scale: float  # so many of `unit` are a working millimeter
+    expected: float  # the mean, over the tissue that both images show, of the error that is as likely as not
+    _shared: Tensor  # on the grid of `raster`: from 0 to 1 in the tissue that both images show
+    _apart_mm: float
+
+    def at(self, points_mm: np.ndarray) -> np.ndarray:
+        """At points of the fixed image, ``(count, dimension)`` in LPS."""
+        return values_at(self.raster, np.asarray(points_mm, float))[:, 0]
+
+    @property
+    def shown_range(self) -> tuple[float, float]:
+        """For a legend that is alike from pair to pair."""
+        return _SHOWN_MM[0] * self.scale, _SHOWN_MM[1] * self.scale
+
+    def worst_places_mm(self, count: int = 5) -> np.ndarray:
+        """Points of the fixed image, worst first and well apart, in tissue that both images show."""
+        shared = blur(self._shared, 1)
+        heights = to_array(blur(self.raster.values * self._shared, 1) / shared.clamp(min=1e-6))[0, 0]
+        depth = to_array(shared)[0, 0]
+        cells = np.argwhere((depth > 0) & (depth >= 0.9 * depth.max()))  # not on the skin, or at the edge of a field
+        cells = cells[np.argsort(-heights[*cells.T], kind="stable")]
+        candidates_mm = transformed(self.raster.cube_to_lps_mm, ((2 * cells + 1) / heights.shape - 1)[:, ::-1])
+        places = []
+        while len(candidates_mm) and len(places) < count:
+            places.append(candidates_mm[0])
+            candidates_mm = candidates_mm[np.linalg.norm(candidates_mm - places[-1], axis=1) > self._apart_mm]
+        return np.reshape(places, (-1, self.raster.dimension))
+
+    @property
+    def summary(self) -> Figures:
+        """Of the map, over the tissue that both images show; or over all of it, if they share none."""
+        is_shared = self._shared > 0.5
+        values = to_array(self.raster.values[is_shared] if is_shared.any() else self.raster.values)
+        median, p90 = np.percentile(values, [50, 90]).tolist()
+        worst = self.worst_places_mm(1).round(1).tolist()
+        return {"median": round(median, 2), "p90": round(p90, 2), "worst_mm": worst[0] if worst else None}
+
+
+@torch.inference_mode()
+def error_map(fixed: Study, moving: Study, deformation: Deformation, report: Report) -> ErrorMap:
+    """From the images and the transform alone, so that neither a recipe nor a guide can vouch for itself."""
+    n = fixed.dimension
+    with suitable_threads(n, torch.device("cpu")):
+        pair = plain_pair(fixed, moving, report)
+        evidence = gather_evidence(pair, deformation)
+        cells = evidence.features
+        logarithms = predict(_calibration(n), cells.values[0].flatten(1).T).T.reshape(1, -1, *cells.shape)
+        likely, bound = blur(logarithms, 0.6).exp_().clamp_(_LEAST_MM, _MOST_MM).split(1, 1)
+        shared = evidence.tissue * evidence.seen
+        unsupported = 1 - (3 * blur(evidence.tissue, 1)).clamp_(max=1) * (2 * evidence.seen).clamp(max=1)
+        bound = bound.maximum(unsupported * _NOTHING_TO_MATCH_MM)
+
+        whole = Raster(torch.empty(1, 0, *fixed.image.GetSize()[::-1]), cube_to_lps_mm(fixed.image))
+        whole = whole.with_values(torch.empty(1, 0, *_shape_over(whole, cells)))
+        bound, in_both = cells.with_values(torch.cat([bound, shared], 1)).sampled_on(whole, outside="border").values[0]
+    fixed_mm, moving_mm = (abs(np.linalg.det(scan.working_to_lps_mm)) ** (1 / n) for scan in pair.scans)
+    scale = float(moving_mm / deformation.unit_mm("moving"))
+    expected = float((likely * shared).sum() / shared.sum()) if shared.any() else _MOST_MM
+    in_scan = cells.with_values(torch.ones_like(shared)).sampled_on(whole, "nearest").values
+    raster = whole.with_values(scale * bound.maximum((1 - in_scan) * _NOTHING_TO_MATCH_MM))
+    return ErrorMap(
+        raster, deformation.distance_unit, scale, scale * expected, in_both * in_scan, _PLACES_APART_MM * fixed_mm
+    )
+
+
+def predict(layers: list[Tensor], features: Tensor) -> Tensor:
+    """The logarithm of each of the `QUANTILES` of the error, from ``(count, feature)``."""
+    inner, inner_bias, outer, outer_bias = layers
+    return functional.linear(functional.linear(features, inner, inner_bias).tanh(), outer, outer_bias)
+
+
+@cache
+def _calibration(dimension: int) -> list[Tensor]:
+    with np.load(CALIBRATION_FILE) as stored:
+        return [to_tensor(stored[f"{dimension}d_{number}"]) for number in range(4)]
+
+
+def _shape_over(whole: Raster, cells: Raster) -> list[int]:
+    shape = whole.shape_like(cells)
+    coarsening = max(1, math.prod(shape) / _MOST_CELLS) ** (1 / len(shape))
+    return [max(2, round(size / coarsening)) for size in shape]
