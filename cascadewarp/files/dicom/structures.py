@@ -9,7 +9,7 @@ from pydicom import Dataset
 
 from cascadewarp.errors import InputError
 from cascadewarp.files.dicom.contours import covered_share
-from cascadewarp.files.dicom.frames import frames_of, quietly, read_file_header
+from cascadewarp.files.dicom.frames import frames_of, read_file_header
 from cascadewarp.files.dicom.pixels import stored_planes
 from cascadewarp.files.dicom.series import parsing
 from cascadewarp.files.formats import explaining_faults
@@ -49,7 +49,7 @@ class Structures:
 
 
 def holds_structures(path: Path) -> bool:
-    with explaining_faults(str(path)), quietly():
+    with explaining_faults(str(path)), parsing(str(path)):
         header = read_file_header(path) if path.is_file() else None
         return header is not None and header.get("Modality") in ("RTSTRUCT", "SEG")
 
