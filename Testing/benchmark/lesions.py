@@ -19,6 +19,7 @@ from Testing.engine.measures import known_warp
 from Testing.engine.planting import planted
 
 type Organ = Literal["lung", "liver", "brain"]
+type Planted = tuple[str, np.ndarray, Segment, np.ndarray]
 
 _LABELS = {"lung": [1], "liver": [1], "brain": [1, 2, 20, 21]}  # the brain's are its white matter and cortex
 _SITES = {"lung": ("free", "on the wall", "on a vessel"), "liver": ("free",), "brain": ("free",)}
@@ -34,7 +35,7 @@ def measure_lesions(
     pictures: Annotated[Path | None, Option(help="A folder for the strips of those over 20 % off.")] = None,
 ) -> None:
     """Print a Markdown row for each site and way of marking."""
-    rng, errors, gone = np.random.default_rng(seed), defaultdict(list), Counter()
+    rng, errors, gone = np.random.default_rng(seed), defaultdict(list), Counter[str]()
     for scan_file, labels_file in zip(files[::2], files[1::2], strict=True):
         scan = sitk.ReadImage(scan_file, sitk.sitkFloat32)
         inside = np.isin(sitk.GetArrayFromImage(sitk.ReadImage(labels_file)), _LABELS[organ])
@@ -69,7 +70,9 @@ def measure_lesions(
     print("Reported gone:", dict(gone))
 
 
-def _pair(scan, inside, depth_mm, organ, rng):
+def _pair(
+    scan: sitk.Image, inside: np.ndarray, depth_mm: np.ndarray, organ: Organ, rng: np.random.Generator
+) -> tuple[sitk.Image, sitk.Image, list[Planted]]:
     """Two visits, and for each lesion its site, its center and outline at the first, and its two diameters."""
     values = sitk.GetArrayFromImage(scan)
     tissue, noise = np.median(values[inside]), np.median(np.abs(np.diff(values))[inside[..., 1:]])
@@ -78,7 +81,7 @@ def _pair(scan, inside, depth_mm, organ, rng):
         sitk.TransformToDisplacementField(warp, sitk.sitkVectorFloat64, *_geometry(sitk.Shrink(scan, [4] * 3)))
     )
     back = sitk.DisplacementFieldTransform(back)
-    first, second, lesions = scan, sitk.Resample(scan, warp, sitk.sitkLinear, float(values.min())), []
+    first, second, lesions = scan, sitk.Resample(scan, warp, sitk.sitkLinear, float(values.min())), list[Planted]()
     second = image_like(
         sitk.GetArrayFromImage(second) + rng.normal(0, noise / 2, values.shape).astype(np.float32), scan
     )
@@ -113,7 +116,7 @@ def _pair(scan, inside, depth_mm, organ, rng):
     return first, second, lesions
 
 
-def _geometry(image):
+def _geometry(image: sitk.Image) -> tuple[tuple[float, ...], ...]:
     return image.GetSize(), image.GetOrigin(), image.GetSpacing(), image.GetDirection()
 
 
