@@ -140,8 +140,8 @@ def test_a_dicom_series_reads_and_two_are_named(chests, tmp_path):
     moving = cascadewarp.register(chests[0], tmp_path, quality="fast", affine_only=True).moving
     assert np.array_equal(array(moving), array(chests[1]))
     assert moving.GetSpacing() == chests[1].GetSpacing()
-    write_series(chests[1][:, :, :5], "1.2.4", "Scout")
-    with pytest.raises(cascadewarp.InputError, match=r"several series.*Thorax.*Scout"):
+    write_series(chests[1][:, :, :5], "1.2.4", "Abdomen")
+    with pytest.raises(cascadewarp.InputError, match=r"several volumes.*Thorax.*Abdomen"):
         cascadewarp.register(chests[0], tmp_path)
 
 

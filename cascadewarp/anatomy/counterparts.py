@@ -1,4 +1,4 @@
-"""Leaving out what one scan cannot show: all beyond a cone beam's field, or a skull that was stripped."""
+"""Leaving out what one scan cannot show: all beyond a cone beam's field, a stripped skull, bowel gas."""
 
 from dataclasses import replace
 
@@ -10,6 +10,8 @@ from cascadewarp.tensors.fields import inside, sample
 from cascadewarp.tensors.filters import blur, resize
 from cascadewarp.tensors.mapping import Mapping
 
+_GAS_BELOW = 0.06  # of the intensity range
+_POCKET_MM = 16
 _LEAST_HIDDEN_SHARE = 0.06  # of the tissue that both show; a breath moves less of it into the air
 
 
@@ -20,6 +22,19 @@ def within_fields_of_view(pair: ScanPair, aligned: Mapping) -> ScanPair:
     return pair if fixed is pair.fixed and moving is pair.moving else replace(pair, fixed=fixed, moving=moving)
 
 
+def without_gas(pair: ScanPair) -> ScanPair:
+    """Small pockets of gas in a CT do not count: bowel gas comes and goes."""
+
+    def cleaned(scan: Scan) -> Scan:
+        if not scan.is_ct:
+            return scan
+        coarse = scan.intensity.no_finer_than(4)
+        air = coarse.with_values((coarse.values < _GAS_BELOW).float())
+        return _without(scan, air.values * (air.blurred(_POCKET_MM).values < 0.3))
+
+    return replace(pair, fixed=cleaned(pair.fixed), moving=cleaned(pair.moving))
+
+
 def _without_hiding_padding(scan: Scan, other: Scan, to_other: Mapping) -> Scan:
     assert scan.padding is not None
     points = to_other.points(scan.padding.shape[2:])
@@ -27,12 +42,16 @@ def _without_hiding_padding(scan: Scan, other: Scan, to_other: Mapping) -> Scan:
     hidden = tissue * scan.padding
     if hidden.sum() <= _LEAST_HIDDEN_SHARE * (tissue - hidden).sum():
         return scan
-    unseen = (blur(scan.padding * (blur(hidden, 4) > 0.02), 0.8) > 0.15).float()
+    return _without(scan, scan.padding * (blur(hidden, 4) > 0.02))
+
+
+def _without(scan: Scan, region: Tensor) -> Scan:
+    """`region` and a margin do not count, and take the values round them, so that they show no edge."""
+    unseen = (blur(region, 1) > 0.08).float()
     shape, values = scan.intensity.shape, scan.intensity.values
     filled = resize(_filled(resize(values, unseen.shape[2:]), 1 - unseen), shape)
-    return replace(scan, intensity=scan.intensity.with_values(values.lerp(filled, resize(unseen, shape)))).weighted(
-        1 - unseen
-    )
+    intensity = scan.intensity.with_values(values.lerp(filled, resize(unseen, shape)))
+    return replace(scan, intensity=intensity).weighted(1 - unseen)
 
 
 def _filled(values: Tensor, known: Tensor) -> Tensor:

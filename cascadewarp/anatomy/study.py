@@ -7,7 +7,7 @@ from typing import Any
 import SimpleITK as sitk
 
 from cascadewarp.files.header import read_header
-from cascadewarp.files.intensity import is_ct
+from cascadewarp.files.intensity import hounsfield_offset
 from cascadewarp.files.reading import ImageSource, read_image
 
 
@@ -28,7 +28,7 @@ class Study:
     @cached_property
     def hounsfield_offset(self) -> float | None:
         """What to add to the values of a CT to get Hounsfield units; None for any other image."""
-        return 0.0 if is_ct(self.image) else None
+        return hounsfield_offset(self.image)
 
     def prepared[Form](self, key: Hashable, make: Callable[[], Form]) -> Form:
         """What `make` gives, made only once for each `key`."""

@@ -10,7 +10,7 @@ from cascadewarp.optimization.terms import TermFactory
 from cascadewarp.tensors.jacobian import jacobian_determinant, relax
 from cascadewarp.tensors.mapping import Mapping
 
-_SQUEEZED = 0.2  # volume ratio
+_SQUEEZED = 0.1  # volume ratio
 _STIFFENING_RANGE = 3  # smoothness 1 smooths this many times wider than 0 does
 _FINEST_SHARE_OF_VOXEL = 0.65  # below this share of an image's own voxel, a level would fit only interpolation
 
@@ -48,9 +48,9 @@ def refine(
 
 
 def _descend(objective: Objective, start: Mapping, level: Level, stiffening: float) -> Iterator[Mapping]:
-    cells = objective.pair.fixed.intensity.shape_at(level.control_spacing_mm)
+    cells = tuple(map(min, objective.pair.fixed.intensity.shape_at(level.control_spacing_mm), objective.shape))
     displacement, update = level.regularizer.begin(objective, start, cells, stiffening)
-    mapping = start
+    mapping = Mapping(start.affine, displacement)
     for number in range(1, level.iterations + 1):
         displacement = update(objective.residuals(mapping), displacement)
         if number % 3 == 0:  # easing a squeeze early costs less accuracy than undoing a fold at the end

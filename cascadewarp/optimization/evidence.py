@@ -11,7 +11,6 @@ from cascadewarp.tensors.fields import squared_norm
 from cascadewarp.tensors.filters import blur, gradient
 from cascadewarp.tensors.mapping import Mapping
 
-DEBUG: list = []
 _PLACE_MM = 12
 
 
@@ -23,10 +22,10 @@ class Gain:
     local: float  # in the place that gained most, less what the place that lost most has lost
 
 
-def holds_up(pair: ScanPair, simpler: Mapping, freer: Mapping, spacing_mm: float) -> bool:
+def holds_up(pair: ScanPair, simpler: Mapping, freer: Mapping, spacing_mm: float, least_gain: float = 0.02) -> bool:
     """Whether `freer` matches better, overall or markedly in one place."""
     found = gain(pair, simpler, freer, spacing_mm)
-    return found.overall > 0.02 or found.local > 0.1
+    return found.overall > least_gain or found.local > 0.1
 
 
 def gain(pair: ScanPair, simpler: Mapping, freer: Mapping, spacing_mm: float) -> Gain:
@@ -38,9 +37,7 @@ def gain(pair: ScanPair, simpler: Mapping, freer: Mapping, spacing_mm: float) ->
     old, new = ((edges * _edge_directions(warped)).sum(1, keepdim=True).square_() for warped in (before, after))
     sums = blur(fixed.with_values(torch.cat([(new - old) * weight, weight], 1)).at_spacing(_PLACE_MM).values, 0.8)
     by_place = sums[:, :1] / (sums[:, 1:] + 0.1)
-    found = Gain(overall=float(weighted_mean(new - old, weight)), local=float(by_place.max() + by_place.min()))
-    DEBUG.append([round(float(weighted_mean(old, weight)), 2), round(found.overall, 3), round(found.local, 2)])
-    return found
+    return Gain(overall=float(weighted_mean(new - old, weight)), local=float(by_place.max() + by_place.min()))
 
 
 def _edge_directions(image: Tensor) -> Tensor:

@@ -89,10 +89,12 @@ class LocalCorrelation:
         robust: bool = False,  # windows that correlate well pull hardest, and those with no counterpart not at all
         trusted_between: tuple[float, float] | None = None,  # correlations over which a window's pull fades in
         hidden_spots_mm: float = 0,  # bright spots up to this size are not seen
-        keeps_slices: bool = False,  # thick slices stay as they are, where else the grid is isotropic
+        most_planes_per_slice: int = 100,  # the grid is isotropic unless it would divide thick slices more than this
     ) -> None:
         fixed = pair.fixed.intensity
-        fixed = fixed.no_finer_than(spacing_mm) if keeps_slices else fixed.at_spacing(spacing_mm)
+        fixed = fixed.resized(
+            [min(a, b * most_planes_per_slice) for a, b in zip(fixed.shape_at(spacing_mm), fixed.shape)]
+        )
         radius_voxels = round(hidden_spots_mm / 2 / spacing_mm)
         self.fixed = without_spots(fixed.values, radius_voxels)
         self.moving = without_spots(pair.moving.intensity.no_finer_than(spacing_mm).values, radius_voxels)

@@ -7,13 +7,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cascadewarp.optimization.agreement import local_agreement
 from cascadewarp.optimization.objective import Objective
 from cascadewarp.optimization.regularizers import Update
 from cascadewarp.optimization.terms import Residuals
 from cascadewarp.tensors.arrays import to_tensor
 from cascadewarp.tensors.fields import squared_norm
-from cascadewarp.tensors.filters import resize
+from cascadewarp.tensors.filters import blur, resize
 from cascadewarp.tensors.mapping import Mapping
+
+_MOST_GAIN = 3.0
+_CLEAR_LEAD = 0.05  # in local correlation
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,32 +29,50 @@ class TotalVariation:
 
     weight: float  # beside one minus the correlation
     smooth_below: float = 0.05  # the strain under which the penalty is quadratic
-    bone_stiffness: float = 8  # how many times more it costs to bend what CT shows as bone
-    gain: float = 2  # the terms overstate their curvature, so plain steps fall short
+    bone_stiffness: float = 4  # how many times more it costs to bend what CT shows as bone
+    retracts: bool = False  # first, wherever the start's displacement matches no better than none, it is taken back
     solver_iterations: int = 10
 
     def begin(
         self, objective: Objective, start: Mapping, cells: tuple[int, ...], stiffening: float
     ) -> tuple[Tensor, Update]:
-        fixed, cells = objective.pair.fixed, tuple(map(min, cells, objective.shape))
+        fixed = objective.pair.fixed
         extent_mm, base = fixed.intensity.extent_mm, start.displacement_on(cells)
         cell_mm, n = (extent_mm / cells).tolist(), len(cells)
+        if self.retracts and start.displacement is not None:
+            base = base * _share_borne_out(objective, start, cells)
         cube_to_mm = _per_channel(extent_mm[::-1] / 2, base)
         longest_step_mm = float(np.min(extent_mm / objective.shape))
         stiffness = base.new_tensor(self.weight * stiffening**2)
         if fixed.bone is not None:
             stiffness = stiffness * (1 + self.bone_stiffness * resize(fixed.bone, cells))
 
+        # Far from a match the terms overstate their curvature, and near one they do not.
+        gain, last_step_mm = torch.full_like(base[:, :1], _MOST_GAIN), torch.zeros_like(base)
+
         def update(terms: Sequence[Residuals], displacement: Tensor) -> Tensor:
             pooled = torch.stack([_pooled_per_mm(term, extent_mm, cells) for term in terms]).sum(0)
-            force, curvature = pooled[:, :n], pooled[:, n:] / self.gain
+            force, curvature = pooled[:, :n], pooled[:, n:] / gain
             now_mm = displacement * cube_to_mm
             springs = _springs(now_mm, cell_mm, stiffness, self.smooth_below)
             step_mm = _solve(curvature, springs, _tension(now_mm, springs, force), self.solver_iterations)
             step_mm *= squared_norm(step_mm).div_(longest_step_mm**2).add_(1).rsqrt_()
+            turned_back = (step_mm * last_step_mm).sum(1, keepdim=True) < 0
+            gain.mul_(1.25 - 0.75 * turned_back).clamp_(0.7, _MOST_GAIN)
+            last_step_mm.copy_(step_mm)
             return now_mm.add_(step_mm).div_(cube_to_mm)
 
         return base, update
+
+
+def _share_borne_out(objective: Objective, mapping: Mapping, cells: Sequence[int]) -> Tensor:
+    """A coarse level drags a body wall along with the liver, and too far for a finer one to bring it back by steps."""
+    spacing_mm = float(np.min(objective.pair.fixed.intensity.extent_mm / objective.shape))
+    (moved, weight), (still, _) = (
+        local_agreement(objective.pair, each, round(spacing_mm)) for each in (mapping, Mapping(mapping.affine))
+    )
+    lead = blur(resize((moved - still) * (weight > 0), cells), 1) / _CLEAR_LEAD
+    return (lead + 1 - 2 * blur(resize(still, cells), 1).clamp(0, 0.5)).clamp_(0, 1)
 
 
 def _per_channel(values: np.ndarray, like: Tensor) -> Tensor:

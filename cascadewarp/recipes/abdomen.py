@@ -62,7 +62,8 @@ def register(job: Job, situation: Situation) -> Fit:
     pair = _outlined(job)
     assert pair is not None
     across = pair.fixed.is_ct != pair.moving.is_ct
-    if situation.same_patient and not (across or job.options.weights):  # texture is more exact than outlines
+    # Where texture matches, it is more exact than outlines.
+    if situation.same_patient and not job.options.weights and (not across or _textures_match(job)):
         return one_patient.register(job, situation)
     fixed, moving = with_shared_organs(*pair.scans, 0 if job.options.weights else _MISSING_BELOW)
     same_contrast = not across and (fixed.is_ct or job.once(find_rigid_pose).pair.same_contrast)
@@ -84,9 +85,16 @@ def shows_one_patient(job: Job) -> bool:
     liver, *others = np.abs(np.log(np.add(pair.fixed.organ_sizes, 1) / np.add(pair.moving.organ_sizes, 1)))
     if liver < 0.12 and max(others) < 0.2:
         return True
-    if pair.fixed.is_ct != pair.moving.is_ct:  # only the outlines can match well
-        pair = replace(pair, same_contrast=False)
-        return outline_agreement(pair, Mapping(find_pose(pair, _ALIGNMENT))) > 0.92
+    if pair.fixed.is_ct == pair.moving.is_ct:
+        return _textures_match(job)
+    pair = replace(
+        pair, same_contrast=False
+    )  # most such pairs are of two people, so the outlines' quicker pose will do
+    pose = Mapping(find_pose(pair, _ALIGNMENT))
+    return outline_agreement(pair, pose) > 0.92 or agreement(pair, pose, 6) > 0.42
+
+
+def _textures_match(job: Job) -> bool:
     pose = job.once(find_rigid_pose)
     return agreement(replace(pose.pair, same_contrast=False), pose.mapping, 3) > 0.36  # two people reach 0.33
 

@@ -45,7 +45,9 @@ _STIFF = gaussian_level([LocalCorrelation], spacing_mm=4, control_spacing_mm=8, 
 def suits(job: Job, situation: Situation) -> bool:
     if situation.region == "head" and situation.modalities == ("MR", "MR"):
         return True
-    return (job.options.task != "auto" or bool(job.options.weights)) and _outlined(job) is not None
+    if job.options.task == "auto" and not job.options.weights:
+        return False
+    return situation.region not in ("chest", "abdomen") and _outlined(job) is not None
 
 
 def register(job: Job, situation: Situation) -> Fit:

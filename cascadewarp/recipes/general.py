@@ -5,7 +5,7 @@ from cascadewarp.optimization.linear import Affine
 from cascadewarp.optimization.terms import by_contrast
 from cascadewarp.recipes import head, one_patient
 from cascadewarp.recipes.job import Criterion, Fit, Job, Recipe, Situation
-from cascadewarp.recipes.rigid import find_rigid_pose, rigid_starts
+from cascadewarp.recipes.rigid import find_rigid_pose
 from cascadewarp.recipes.stages import Alignment, Schedule, deform, gaussian_level, polish, with_network
 
 _TERMS = [by_contrast()]
@@ -34,7 +34,7 @@ def register(job: Job, situation: Situation) -> Fit:
 
 def register_two_people(job: Job) -> Fit:
     pose = job.once(find_rigid_pose)
-    pair, starts = pose.pair, rigid_starts(job, pose)
+    pair, starts = pose.pair, {job.start_name: pose.mapping}
     if not (job.start and job.options.deforms):
         # Across contrasts, structure alone cannot tell how long a limb is.
         model = Affine(stretch_spring=0 if pair.same_contrast else 30)

@@ -2,28 +2,21 @@
 
 from cascadewarp.optimization.evidence import gain
 from cascadewarp.recipes.job import Fit, Job
-from cascadewarp.recipes.one_patient import criteria, rigid_fit, sliding_level
-from cascadewarp.recipes.rigid import find_rigid_pose, fine_rigid, rigid_starts
-from cascadewarp.recipes.stages import Schedule, deform
+from cascadewarp.recipes.one_patient import criteria, rigid_fit
+from cascadewarp.recipes.rigid import find_rigid_pose, fine_rigid
+from cascadewarp.recipes.sliding import sliding_levels
+from cascadewarp.recipes.stages import deform
 
-_PROBE = sliding_level(spacing_mm=5, control_spacing_mm=10, iterations=6, stiffness=0.2)
-_STANDARD = (
-    sliding_level(spacing_mm=3.5, control_spacing_mm=7, iterations=6, stiffness=0.2),
-    sliding_level(spacing_mm=2.5, control_spacing_mm=5, iterations=6, stiffness=0.2),
-)
-_SCHEDULE = Schedule(
-    standard=_STANDARD,
-    best=(*_STANDARD, sliding_level(spacing_mm=1.5, control_spacing_mm=3, iterations=8, stiffness=0.2)),
-)
-_DISTORTED_ABOVE = 0.04
+_DISTORTED_ABOVE = 0.012  # the gain all over; a lesion that has grown gives less
 
 
 def register(job: Job) -> Fit:
-    pose = job.once(find_rigid_pose)
-    pair, rigid = pose.pair, fine_rigid(job, pose, 1.5 if job.options.quality == "best" else 2.2)
-    if job.options.deforms and job.options.quality != "fast":
-        name, probed = deform(job, pair, {[*rigid_starts(job, pose)][-1]: rigid}, [_PROBE])
+    pose, is_best = job.once(find_rigid_pose), job.options.quality == "best"
+    pair, rigid = pose.pair, fine_rigid(job, pose)
+    if job.options.deforms and job.options.quality != "fast" and pair.fixed.is_ct == pair.moving.is_ct:
+        _, probe, *finer = sliding_levels(pair, stiffness=4 if pair.same_contrast else 1, best=is_best)
+        name, probed = deform(job, pair, {job.start_name if job.start else "alignment": rigid}, [probe])
         if gain(pair, rigid, probed, 3).overall > _DISTORTED_ABOVE:
-            _, mapping = deform(job, pair, {name: probed}, _SCHEDULE.levels(job))
+            _, mapping = deform(job, pair, {name: probed}, finer)
             return Fit(pair=pair, mapping=mapping, start=name, criteria=criteria(pair))
     return rigid_fit(job, pose, rigid)

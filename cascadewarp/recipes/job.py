@@ -36,6 +36,11 @@ class Job:
     def dimension(self) -> int:
         return self.studies["fixed"].dimension
 
+    @property
+    def start_name(self) -> str:
+        """For the report, of a result that owes nothing to a search."""
+        return "file" if self.options.start_file else "as-placed"
+
     @cached_property
     def zoom(self) -> float:
         return working_zoom(self.studies["fixed"].image, self.studies["moving"].image)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
+from cascadewarp.anatomy.counterparts import without_gas
 from cascadewarp.anatomy.lungs import with_lungs
 from cascadewarp.anatomy.region import LEAST_LUNG_ML
 from cascadewarp.anatomy.scan import ScanPair
@@ -14,6 +15,7 @@ from cascadewarp.recipes import general, one_patient
 from cascadewarp.recipes.job import Criterion, Fit, Job, Recipe, Situation
 from cascadewarp.recipes.outlines import outline_doubts
 from cascadewarp.recipes.rigid import Pose, find_rigid_pose, fine_rigid
+from cascadewarp.recipes.sliding import sliding_levels
 from cascadewarp.recipes.stages import Alignment, Schedule, deform, distance_mm, gaussian_level, polish, with_network
 from cascadewarp.tensors.mapping import Mapping
 
@@ -36,10 +38,7 @@ _SCHEDULE = Schedule(
         gaussian_level(_TERMS, spacing_mm=1.5, control_spacing_mm=3, iterations=6, sigmas_cells=(2.5, 0.6)),
     ),
 )
-_BODY = (
-    one_patient.sliding_level(spacing_mm=9, control_spacing_mm=14, iterations=6, stiffness=0.1),
-    one_patient.sliding_level(spacing_mm=5, control_spacing_mm=10, iterations=5, stiffness=0.15),
-)
+_ABDOMEN_FROM_MM = 100
 _SEAM_MM = 4  # the width over which the lungs' motion gives way to the body's
 _DRAG_MM = 25  # how far from the lungs their motion is a fair first guess of the body's
 
@@ -55,13 +54,10 @@ def register(job: Job, situation: Situation) -> Fit:
         return general.register(job.with_shipped_weights(), situation)
     lungs = job.masked(lungs)
     start = lungs.from_patient(*pose.pair.to_patient(pose.mapping))
-    if job.start:
-        starts = {"file" if job.options.start_file else "as-placed": start}
-    else:
-        starts = {"alignment": polish(job, lungs, start.affine, _ALIGNMENT)}
+    starts = {job.start_name: start} if job.start else {"alignment": polish(job, lungs, start.affine, _ALIGNMENT)}
     name, mapping = deform(job, lungs, with_network(job, lungs, TASK, starts, smoothing_mm=20), _SCHEDULE.levels(job))
     if distance_mm(lungs, start, mapping) < 3 and not job.options.weights:
-        rigid = fine_rigid(job, pose, 2.5)
+        rigid = fine_rigid(job, pose)
         if not holds_up(lungs, lungs.from_patient(*pose.pair.to_patient(rigid)), mapping, 3):
             return one_patient.rigid_fit(job, pose, rigid)
     criteria = (
@@ -100,14 +96,16 @@ def _with_body(job: Job, pose: Pose, lungs: ScanPair, mapping: Mapping) -> Mappi
     grid = pair.fixed.intensity.with_values(inner.displacement)
     in_lungs = outline.sampled_on(grid)
     free = (1 - 4 * in_lungs.blurred(_SEAM_MM).values).clamp_(min=0)
-    coarse = grid.at_spacing(_BODY[0].control_spacing_mm)
+    coarse = grid.at_spacing(10)
     drag = (6 * in_lungs.resized(coarse.shape).blurred(_DRAG_MM).values).clamp_(max=1)
     body = Mapping(inner.affine, pose.mapping.displacement_on(coarse.shape).lerp(coarse.values, drag))
     if job.options.quality != "fast":
+        # A chest wall needs little detail; an abdomen below it needs all.
+        is_chest_alone = pair.fixed.intensity.extent_mm[0] < lungs.fixed.intensity.extent_mm[0] + _ABDOMEN_FROM_MM
         _, body = refine(
-            replace(pair, fixed=pair.fixed.weighted(free)),
+            without_gas(replace(pair, fixed=pair.fixed.weighted(free))),
             {"lungs": body},
-            _BODY,
+            sliding_levels(pair, best=job.options.quality == "best")[: 2 if is_chest_alone else None],
             job.options.smoothness,
             lambda _: job.progress(0.93, "Fitting the chest wall"),
         )

@@ -1,72 +1,72 @@
 """One patient, any part of the body: rigid first, and then only as much deformation as the images bear out."""
 
-from functools import partial
+import numpy as np
 
+from cascadewarp.anatomy.counterparts import without_gas
 from cascadewarp.anatomy.scan import ScanPair
 from cascadewarp.anatomy.task import GENERAL
-from cascadewarp.optimization.deformable import Level
+from cascadewarp.optimization.agreement import agreement
 from cascadewarp.optimization.evidence import holds_up
-from cascadewarp.optimization.terms import LocalCorrelation, Mind, by_contrast
-from cascadewarp.optimization.variation import TotalVariation
+from cascadewarp.optimization.terms import by_contrast
 from cascadewarp.recipes.job import Criterion, Fit, Job, Situation
-from cascadewarp.recipes.rigid import Pose, find_rigid_pose, fine_rigid, rigid_starts
-from cascadewarp.recipes.stages import Alignment, Schedule, deform, polish, with_network
+from cascadewarp.recipes.rigid import Pose, find_rigid_pose, fine_rigid, resting_start
+from cascadewarp.recipes.sliding import sliding_levels, smoothing_levels
+from cascadewarp.recipes.stages import Alignment, deform, distance_mm, placement, polish, with_network
+from cascadewarp.tensors.arrays import to_array
 from cascadewarp.tensors.mapping import Mapping
 
-_MOST_VOXELS = 1_200_000  # of the finest level at standard quality; a larger overlap is matched more coarsely
-
-
-def sliding_level(*, spacing_mm: float, control_spacing_mm: float, iterations: int, stiffness: float) -> Level:
-    correlation = partial(LocalCorrelation, robust=True, keeps_slices=True, noise=0.015)
-    return Level(
-        spacing_mm=spacing_mm,
-        control_spacing_mm=control_spacing_mm,
-        iterations=iterations,
-        terms=[by_contrast(correlation, Mind)],
-        regularizer=TotalVariation(weight=stiffness),
-    )
-
-
-_STANDARD = (
-    sliding_level(spacing_mm=8, control_spacing_mm=12, iterations=8, stiffness=0.1),
-    sliding_level(spacing_mm=5, control_spacing_mm=8, iterations=8, stiffness=0.15),
-    sliding_level(spacing_mm=3, control_spacing_mm=6, iterations=8, stiffness=0.2),
-    sliding_level(spacing_mm=2, control_spacing_mm=4, iterations=6, stiffness=0.2),
-)
-SCHEDULE = Schedule(
-    standard=_STANDARD,
-    best=(*_STANDARD, sliding_level(spacing_mm=1.5, control_spacing_mm=3, iterations=10, stiffness=0.2)),
-)
+_LARGE_MOTION_MM = 7
+_ALIKE_FROM = 0.45  # in agreement under a rigid fit
 _AFFINE = Alignment(spacings_mm=(8, 4), terms=[by_contrast()])
 
 
 def register(job: Job, situation: Situation) -> Fit:
-    pose = job.once(find_rigid_pose)
-    pair, starts = pose.pair, rigid_starts(job, pose)
+    pose, options = job.once(find_rigid_pose), job.options
     # Uptake has few edges, and they are not those of the anatomy.
-    if job.options.deforms and (pair.same_contrast or "PET" not in situation.modalities):
-        starts = with_network(job, pair, GENERAL, starts, smoothing_mm=4)
-        name, mapping = deform(job, pair, starts, affordable(job, pair, SCHEDULE))
-        if job.options.weights or holds_up(pair, pose.mapping, mapping, 3):
-            return Fit(pair=pair, mapping=mapping, start=name, criteria=criteria(pair))
-    return rigid_fit(job, pose, fine_rigid(job, pose, 2.5))
+    if not options.deforms or ("PET" in situation.modalities and not pose.pair.same_contrast):
+        return rigid_fit(job, pose, fine_rigid(job, pose))
+    pair, is_best = without_gas(pose.pair), options.quality == "best"
+    rest_name, rest = resting_start(job, pose)
+    starts = with_network(job, pair, GENERAL, {rest_name: rest}, smoothing_mm=4)
+    # The stiffness follows the evidence: it rises if the scans are unalike, as a cone beam is, or if little has moved.
+    stiffness = _stiffening((_ALIKE_FROM / max(0.01, agreement(pair, pose.mapping, 4))) ** 2)
+    name, mapping = deform(job, pair, starts, sliding_levels(pair, stiffness=stiffness)[:1])
+    stiffness = max(stiffness, _stiffening(_LARGE_MOTION_MM / _largest_motion_mm(pair, mapping)))
+    levels = sliding_levels(pair, stiffness=stiffness, best=is_best)[1:]
+    if stiffness < 1.5 and pair.same_contrast and not pair.fixed.is_ct:
+        levels = [*levels[:2], *smoothing_levels(pair, best=is_best)]
+    _, mapping = deform(job, pair, {name: mapping}, levels)
+    simpler = pose.mapping if distance_mm(pair, pose.mapping, mapping) < 3 else rest
+    if options.weights or holds_up(pair, simpler, mapping, 3):
+        return Fit(pair=pair, mapping=mapping, start=name, criteria=criteria(pose.pair))
+    return rigid_fit(job, pose, fine_rigid(job, pose) if simpler is pose.mapping else rest)
 
 
 def rigid_fit(job: Job, pose: Pose, rigid: Mapping) -> Fit:
     """The result where no deformation holds up: `rigid`, or the start if that agrees as well."""
-    pair, (name, start) = pose.pair, next(iter(rigid_starts(job, pose).items()))
+    pair = pose.pair
     if job.options.affine_only:
-        return Fit(pair=pair, mapping=polish(job, pair, rigid.affine, _AFFINE), start=name, criteria=criteria(pair))
-    if start is rigid or (name == "as-placed" and not job.start and not holds_up(pair, start, rigid, 3)):
+        affine = polish(job, pair, rigid.affine, _AFFINE)
+        return Fit(pair=pair, mapping=affine, start="alignment", criteria=criteria(pair))
+    start = pair.from_patient(*job.start) if job.start and job.options.deforms else placement(pair)
+    may_stay = job.options.deforms and distance_mm(pair, start, rigid) < 15
+    if may_stay and not holds_up(pair, start, rigid, 3, least_gain=0.003):
         remark = "No motion made the images agree better, so the result is the start."
-        return Fit(pair=pair, mapping=start, start=name, criteria=criteria(pair), remarks=(remark,))
-    return Fit(pair=pair, mapping=rigid, start=name if job.start else "alignment", criteria=criteria(pair))
-
-
-def affordable(job: Job, pair: ScanPair, schedule: Schedule) -> list[Level]:
-    finest_mm = 0 if job.options.quality == "best" else min(3, pair.fixed.intensity.spacing_for(_MOST_VOXELS))
-    return [level for level in schedule.levels(job) if level.spacing_mm >= finest_mm]
+        return Fit(pair=pair, mapping=start, start=job.start_name, criteria=criteria(pair), remarks=(remark,))
+    return Fit(pair=pair, mapping=rigid, start="alignment", criteria=criteria(pair))
 
 
 def criteria(pair: ScanPair) -> tuple[Criterion, ...]:
-    return (Criterion(pair=pair, spacing_mm=3, check_below=0.5, failed_below=0.27),)
+    return (Criterion(pair=pair, spacing_mm=4, check_below=0.4, failed_below=0.15),)
+
+
+def _stiffening(factor: float) -> float:
+    return float(np.clip(factor, 1, 4))
+
+
+def _largest_motion_mm(pair: ScanPair, mapping: Mapping) -> float:
+    """That of the hundredth of the scan that moves furthest."""
+    if mapping.displacement is None:
+        return _LARGE_MOTION_MM
+    vectors_mm = np.moveaxis(to_array(mapping.displacement)[0], 0, -1) * pair.fixed.intensity.extent_mm[::-1] / 2
+    return max(1e-3, float(np.percentile(np.linalg.norm(vectors_mm, axis=-1), 99)))

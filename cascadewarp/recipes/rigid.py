@@ -10,19 +10,19 @@ from torch import Tensor
 from cascadewarp.anatomy.counterparts import within_fields_of_view
 from cascadewarp.anatomy.scan import ScanPair
 from cascadewarp.anatomy.task import GENERAL
-from cascadewarp.optimization.agreement import agreement, share_contrast
+from cascadewarp.optimization.agreement import agreement, local_agreement, share_contrast
 from cascadewarp.optimization.evidence import holds_up
 from cascadewarp.optimization.linear import Rigid
-from cascadewarp.optimization.objective import Starts
 from cascadewarp.optimization.terms import LocalCorrelation, Mind, MutualInformation, TermFactory, by_contrast
 from cascadewarp.recipes.job import Job
 from cascadewarp.recipes.stages import Alignment, centered, distance_mm, find_pose, placement, polish
+from cascadewarp.tensors.correlation import weighted_mean
 from cascadewarp.tensors.mapping import Mapping
 
 _COARSE_VOXELS = 12_000  # of the smaller scan
-_TURNS_TRIED_BELOW = 0.5  # in agreement
-_TURN_LEAD = 1.25
+_TURN_LEAD = 0.12  # in agreement; a body is nearly as round from behind
 _PLAUSIBLE_PLACEMENT_MM = 25
+_PLACEMENT_LEAD = 0.25  # a share of the overlap
 # As a patient may lie without the header saying so: prone, on either side, or feet first.
 _TURNS = (
     np.diag([-1, -1, 1]),
@@ -31,7 +31,7 @@ _TURNS = (
     np.diag([-1, 1, -1]),
     np.diag([1, -1, -1]),
 )
-SAME_CONTRAST: TermFactory = partial(LocalCorrelation, robust=True, keeps_slices=True)
+SAME_CONTRAST: TermFactory = partial(LocalCorrelation, robust=True, most_planes_per_slice=1)
 
 
 @dataclass(frozen=True)
@@ -50,28 +50,36 @@ def find_rigid_pose(job: Job) -> Pose:
     mapping = pair.from_patient(*job.start) if job.start else Mapping(_search(pair, coarse_mm))
     pair = within_fields_of_view(pair, mapping)
     if not (job.start and job.options.deforms):
-        start = Mapping(mapping.affine).affine
-        mapping = polish(job, pair, start, _settings(by_contrast(), coarse_mm / 2))
+        mapping = polish(job, pair, mapping.affine, _settings(by_contrast(), coarse_mm / 2))
     if not (pair.fixed.is_ct or pair.moving.is_ct):
         pair = replace(pair, same_contrast=share_contrast(pair, mapping))
     return Pose(pair, mapping, coarse_mm / 2)
 
 
-def rigid_starts(job: Job, pose: Pose) -> Starts:
-    """The pose, after the headers' own placement if that is near it: an organ that moves drags a rigid fit along."""
+def resting_start(job: Job, pose: Pose) -> tuple[str, Mapping]:
+    """Where the parts that did not move lie: as placed, unless the rigid fit matches much more of the scan.
+
+    An organ that moves drags a rigid fit along.
+    """
     if job.start:
-        return {"file" if job.options.start_file else "as-placed": pose.mapping}
+        return job.start_name, pose.mapping
     placed = placement(pose.pair)
-    is_near = distance_mm(pose.pair, placed, pose.mapping) < _PLAUSIBLE_PLACEMENT_MM
-    return ({"as-placed": placed} if is_near else {}) | {"alignment": pose.mapping}
+    if distance_mm(pose.pair, placed, pose.mapping) < _PLAUSIBLE_PLACEMENT_MM:
+        (before, weight), (after, other) = (local_agreement(pose.pair, m, 4) for m in (placed, pose.mapping))
+        is_clear = ((after - before).abs() > 0.15) & (after.maximum(before) > 0.5)
+        if weighted_mean((after - before).sign() * is_clear, weight * other) < _PLACEMENT_LEAD:
+            return job.start_name, placed
+    return "alignment", pose.mapping
 
 
-def fine_rigid(job: Job, pose: Pose, spacing_mm: float) -> Mapping:
+def fine_rigid(job: Job, pose: Pose) -> Mapping:
     """Across contrasts, by MIND unless mutual information does better."""
     pair = pose.pair
     if job.start and job.options.deforms:
         return pose.mapping
-    spacing_mm = max(spacing_mm, min(scan.intensity.voxel_mm for scan in pair.scans))
+    spacing_mm, most_voxels = (1.5, 6_000_000) if job.options.quality == "best" else (2.2, 1_000_000)
+    voxel_mm = min(scan.intensity.voxel_mm for scan in pair.scans)
+    spacing_mm = max(spacing_mm, voxel_mm, pair.fixed.intensity.spacing_for(most_voxels))
     by_structure = polish(job, pair, pose.mapping.affine, _settings(by_contrast(SAME_CONTRAST, Mind), spacing_mm))
     if pair.same_contrast:
         return by_structure
@@ -88,10 +96,10 @@ def _search(pair: ScanPair, spacing_mm: float) -> Tensor:
     settings = _settings(by_contrast(), spacing_mm)
     upright = find_pose(pair, settings)
     upright_agreement = agreement(pair, Mapping(upright), spacing_mm)
-    if upright_agreement > _TURNS_TRIED_BELOW:
+    if upright_agreement > (0.8 if pair.same_contrast else 0.6):
         return upright
-    turned = find_pose(pair, settings, [_turned(pair, turn) for turn in _TURNS])
-    return turned if agreement(pair, Mapping(turned), spacing_mm) > _TURN_LEAD * upright_agreement else upright
+    turned = find_pose(pair, _settings(by_contrast(), 1.4 * spacing_mm), [_turned(pair, turn) for turn in _TURNS])
+    return turned if agreement(pair, Mapping(turned), spacing_mm) > upright_agreement + _TURN_LEAD else upright
 
 
 def _turned(pair: ScanPair, turn: np.ndarray) -> Tensor:

@@ -86,7 +86,7 @@ def align(job: Job, pair: ScanPair, settings: Alignment) -> Starts:
     """The user's start, or else a linear one that owes nothing to a network."""
     job.progress(0.15, "Aligning")
     if job.start and job.options.deforms:
-        return {"file" if job.options.start_file else "as-placed": pair.from_patient(*job.start)}
+        return {job.start_name: pair.from_patient(*job.start)}
     start = pair.from_patient(job.start[0]).affine if job.start else find_pose(pair, settings)
     return {"alignment": polish(job, pair, start, settings)}
 

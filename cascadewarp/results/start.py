@@ -8,6 +8,7 @@ import torch
 
 from cascadewarp.errors import InputError
 from cascadewarp.files.conversion import cube_to_lps_mm, to_image
+from cascadewarp.files.paths import itk_path
 from cascadewarp.optimization.linear import nearest_rigid
 from cascadewarp.results.itk_transform import field_raster
 from cascadewarp.tensors.raster import Raster
@@ -20,7 +21,7 @@ def read_start(start: Path | sitk.Transform, fixed: sitk.Image) -> tuple[np.ndar
     """Any ITK transform from fixed points to moving ones, as an affine and the field, if any, that precedes it."""
     path = start if isinstance(start, Path) else "transform"
     try:
-        transform = sitk.ReadTransform(str(start)) if isinstance(start, Path) else start
+        transform = sitk.ReadTransform(str(itk_path(start))) if isinstance(start, Path) else start
     except RuntimeError as error:
         raise InputError(
             f"The start {path} is no ITK transform; give a .h5 or .tfm file, auto or as-placed."

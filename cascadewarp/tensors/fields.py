@@ -88,11 +88,15 @@ def _sample_slices(volume: Tensor, points: Tensor) -> Tensor:
     row.add_(below, alpha=2).add_(2 - depth).div_(depth - 1)  # into the cube of a picture of `depth - 1` slices
     pieces = max(count for count in range(1, torch.get_num_threads() + 1) if len(x) % count == 0)
     grid = grid.view(2, pieces, 1, -1).movedim(0, -1)
-    picture = volume.reshape(1, channels, depth * height, width).expand(pieces, -1, -1, -1)
-    lower, upper = (
-        functional.grid_sample(rows, grid, "bilinear", "border", False)
-        for rows in (picture[:, :, :-height], picture[:, :, height:])
-    )
+    picture = volume.reshape(1, channels, depth * height, width).contiguous().expand(pieces, -1, -1, -1)
+    if channels == 1:  # both slices in one call, as two channels that overlap in memory
+        both = picture.as_strided((pieces, 2, (depth - 1) * height, width), (0, height * width, width, 1))
+        lower, upper = functional.grid_sample(both, grid, "bilinear", "border", False).split(1, 1)
+    else:
+        lower, upper = (
+            functional.grid_sample(rows, grid, "bilinear", "border", False)
+            for rows in (picture[:, :, :-height], picture[:, :, height:])
+        )
     blended = lower.lerp_(upper, index.sub_(below).view(pieces, 1, 1, -1))
     return blended.transpose(0, 1).reshape(1, channels, *points.shape[2:])
 

@@ -61,7 +61,8 @@ class Raster:
     def shape_at(self, spacing_mm: float, multiple: int = 1, most_voxels: int = _MOST_VOXELS) -> tuple[int, ...]:
         """The shape nearest to `spacing_mm`, or to `most_voxels` if that is coarser; `multiple` divides its sides."""
         spacing_mm, smallest = max(spacing_mm, self.spacing_for(most_voxels)), max(multiple, 4)
-        return tuple(max(smallest, multiple * round(side / spacing_mm / multiple)) for side in self.extent_mm.tolist())
+        counts = self.extent_mm / spacing_mm / multiple + 1e-6  # so that rounding errors decide no tie
+        return tuple(max(smallest, multiple * round(count)) for count in counts.tolist())
 
     def shape_like(self, other: "Raster") -> tuple[int, ...]:
         """The shape at which this raster's voxels are as long as those of `other`, in each direction."""

@@ -11,7 +11,7 @@ class Muon(torch.optim.Optimizer):
     """Momentum whose singular values are leveled. torch's own takes no convolutions and needs torch 2.9."""
 
     def __init__(self, parameters: list[nn.Parameter], lr: float) -> None:
-        super().__init__(parameters, {"lr": lr, "momentum": 0.9, "weight_decay": 0.05})
+        super().__init__([{"params": parameters}], {"lr": lr, "momentum": 0.9, "weight_decay": 0.05})
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
