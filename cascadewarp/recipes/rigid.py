@@ -20,7 +20,7 @@ from cascadewarp.tensors.correlation import weighted_mean
 from cascadewarp.tensors.mapping import Mapping
 
 _COARSE_VOXELS = 12_000  # of the smaller scan
-_TURN_LEAD = 0.12  # in agreement; a body is nearly as round from behind
+_TURN_LEAD = 0.12  # in agreement, that a turn needs over the headers' direction
 _PLAUSIBLE_PLACEMENT_MM = 25
 _PLACEMENT_LEAD = 0.25  # a share of the overlap
 # As a patient may lie without the header saying so: prone, on either side, or feet first.
@@ -77,10 +77,10 @@ def fine_rigid(job: Job, pose: Pose) -> Mapping:
     pair = pose.pair
     if job.start and job.options.deforms:
         return pose.mapping
-    spacing_mm, most_voxels = (1.5, 6_000_000) if job.options.quality == "best" else (2.2, 1_000_000)
-    voxel_mm = min(scan.intensity.voxel_mm for scan in pair.scans)
-    spacing_mm = max(spacing_mm, voxel_mm, pair.fixed.intensity.spacing_for(most_voxels))
-    by_structure = polish(job, pair, pose.mapping.affine, _settings(by_contrast(SAME_CONTRAST, Mind), spacing_mm))
+    spacing_mm, most_voxels = (1.5, 4_000_000) if job.options.quality == "best" else (2.5, 400_000)
+    spacing_mm = max(spacing_mm, min(scan.intensity.voxel_mm for scan in pair.scans))
+    settings = replace(_settings(by_contrast(SAME_CONTRAST, Mind), spacing_mm), most_voxels=most_voxels)
+    by_structure = polish(job, pair, pose.mapping.affine, settings)
     if pair.same_contrast:
         return by_structure
     by_information = polish(job, pair, by_structure.affine, _settings(MutualInformation, pose.spacing_mm, spacing_mm))
@@ -96,10 +96,11 @@ def _search(pair: ScanPair, spacing_mm: float) -> Tensor:
     settings = _settings(by_contrast(), spacing_mm)
     upright = find_pose(pair, settings)
     upright_agreement = agreement(pair, Mapping(upright), spacing_mm)
-    if upright_agreement > (0.8 if pair.same_contrast else 0.6):
+    if upright_agreement > (0.9 if pair.same_contrast else 0.6):
         return upright
     turned = find_pose(pair, _settings(by_contrast(), 1.4 * spacing_mm), [_turned(pair, turn) for turn in _TURNS])
-    return turned if agreement(pair, Mapping(turned), spacing_mm) > upright_agreement + _TURN_LEAD else upright
+    lead = min(_TURN_LEAD, 0.3 * (1 - upright_agreement))
+    return turned if agreement(pair, Mapping(turned), spacing_mm) > upright_agreement + lead else upright
 
 
 def _turned(pair: ScanPair, turn: np.ndarray) -> Tensor:

@@ -25,7 +25,6 @@ from cascadewarp.tensors.mapping import Mapping
 from cascadewarp.tensors.overlap import encode_organs
 
 _SAME_START_VOXELS = 1.5
-_MOST_COARSE_VOXELS = 200_000  # of each scan; the search for a shift takes eight times as many
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,10 +33,11 @@ class Alignment:
     terms: Sequence[TermFactory]
     model: MotionModel = field(default_factory=Affine)
     zooms: tuple[float, ...] = (1,)  # that the search tries
+    most_voxels: int = 200_000  # of each scan at the first spacing; the search for a shift takes eight times as many
 
     def spacings_for(self, pair: ScanPair) -> list[float]:
         """Coarser for scans as large as a whole body."""
-        least_mm = max(scan.intensity.spacing_for(_MOST_COARSE_VOXELS) for scan in pair.scans)
+        least_mm = max(scan.intensity.spacing_for(self.most_voxels) for scan in pair.scans)
         return [spacing_mm * max(1, least_mm / self.spacings_mm[0]) for spacing_mm in self.spacings_mm]
 
 
