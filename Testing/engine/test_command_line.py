@@ -16,6 +16,7 @@ FILES = {
     "transform.h5",
     "warped.nrrd",
     "jacobian.nrrd",
+    "uncertainty.nrrd",
     "subtraction.nrrd",
     "overview.png",
     "report.html",

@@ -38,6 +38,7 @@ def test_files_written_in_slabs_hold_what_itk_resamples(small_slabs, tmp_path, d
     )
     result.save(tmp_path)
     stored = {name: sitk.ReadImage(tmp_path / f"{name}.nrrd") for name in ("warped", "subtraction", "jacobian")}
+    assert np.allclose(array(sitk.ReadImage(tmp_path / "uncertainty.nrrd")), array(result.uncertainty), rtol=0.032)
     for name, image in stored.items():
         for get in ("GetSize", "GetSpacing", "GetOrigin", "GetDirection"):
             assert getattr(image, get)() == pytest.approx(getattr(result.fixed, get)(), abs=1e-9)

@@ -53,6 +53,7 @@ def test_a_segment_outlined_on_both_images_is_counted_on_both(tmp_path):
     assert (row["measured_by"], row["larger_in"]) == ("outlines", "fixed")
     assert float(row["ratio"]) == pytest.approx(array(on_moving).sum() / array(on_fixed).sum(), abs=1e-4)
     assert float(row["growth_percent"]) == pytest.approx(201, abs=3)
+    assert float(row["uncertainty_mm"]) == pytest.approx(array(result.uncertainty)[array(on_fixed) > 0].mean(), abs=0.1)
     page = (tmp_path / "report.html").read_text("utf-8")
     assert page.index(" % in 14 months, from 0.38 to 1.15 mL") < page.index("<img")
 
@@ -109,12 +110,12 @@ def test_without_images_only_an_organ_has_a_growth():
     (row,) = cascadewarp.volume_change(result.deformation, on_fixed)
     assert (row["ratio"], row["growth_percent"], row["measured_by"]) == (1, None, "deformation")
     assert "does not follow a lesion" in row["note"]
-    grid = centered(np.zeros((40, 40, 40), np.float32), [5, 5, 5])
+    grid = centered(np.random.default_rng(0).random((40, 40, 40), np.float32), [5, 5, 5])
     assert cascadewarp.volume_change(shifted_result(grid, grid).deformation, ball(grid, 70))[0]["growth_percent"] == 0
 
 
 def test_an_organ_that_one_image_cuts_off_has_no_growth():
-    grid = centered(np.zeros((40, 40, 40), np.float32), [5, 5, 5])
+    grid = centered(np.random.default_rng(0).random((40, 40, 40), np.float32), [5, 5, 5])
     organ = ball(grid, 70)
     (row,) = shifted_result(grid, grid[:, :, :26]).scored(organ, organ[:, :, :26]).report["volume_change"]
     assert row["growth_percent"] is None
@@ -125,7 +126,8 @@ def test_a_voxel_of_a_tilted_gantry_has_its_true_volume():
     grid = sitk.Image([30, 30, 30], sitk.sitkUInt8)
     grid[5:15, 5:15, 5:15] = 1
     grid.SetDirection([1, 0, 0, 0, 1, 0.6, 0, 0, 0.8])
-    assert shifted_result(grid, grid).scored(grid, grid).report["volume_change"][0]["fixed_ml"] == 0.8
+    scan = like(np.random.default_rng(0).random((30, 30, 30), np.float32), grid)
+    assert shifted_result(scan, scan).scored(grid, grid).report["volume_change"][0]["fixed_ml"] == 0.8
 
 
 def test_one_label_over_two_distant_lesions_is_not_taken_for_an_organ():

@@ -26,7 +26,7 @@ def shifted_result(fixed, moving, shift_mm=(0, 0, 0), **report):
 
 @pytest.fixture(scope="module")
 def grid():
-    return centered(np.zeros((40, 40, 40), np.float32), [2, 2, 2])
+    return centered(np.random.default_rng(0).random((40, 40, 40), np.float32), [2, 2, 2])
 
 
 @pytest.mark.parametrize("shift_mm", [(0.6, 0.3, 1.5), (1, 0, 0), (1, 1, 1)])

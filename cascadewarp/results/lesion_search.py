@@ -19,6 +19,7 @@ _MOST_ELONGATION = 2.2
 _MOST_CLUTTER = 0.45
 _MOST_BEYOND_IMAGE = 0.08
 _LIKE_A_VESSEL, _SURELY_A_VESSEL = 0.5, 0.75  # of `Lesion.threaded`
+_MERGED = 0.88  # with a vessel as thick as itself, so that its size cannot be told
 _THIN_VESSEL_RADIUS_MM, _VESSEL_RADIUS_MM = 2.7, 4.5
 _SMALLEST_RADIUS_MM = 2
 _CONTRAST_RATIOS = 0.55, 2.5
@@ -129,7 +130,8 @@ def _fits(
 
 def _is_solid(lesion: Lesion) -> bool:
     seen = lesion.seen + lesion.beyond_image
-    return seen > _LEAST_SEEN and lesion.elongation < _MOST_ELONGATION and lesion.clutter < _MOST_CLUTTER
+    compact = lesion.elongation < _MOST_ELONGATION and lesion.threaded < _MERGED
+    return compact and seen > _LEAST_SEEN and lesion.clutter < _MOST_CLUTTER
 
 
 def _is_vessel(found: Lesion) -> bool:

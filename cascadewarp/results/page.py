@@ -35,7 +35,8 @@ _SHOWN_ELSEWHERE |= {"volume_change", "guides", "uncertainty"}
 _FOR_PROGRAMS = {"format_version", "fingerprint", "files", "digests"}
 _COLORS = (
     "Before and after: the fixed image is green and the moving one magenta; within one modality, what agrees is gray. "
-    "Jacobian: red is larger in the moving image, blue is larger in the fixed image, and yellow is folding."
+    "Jacobian: red is larger in the moving image, blue is larger in the fixed image, and yellow is folding. "
+    "Possible error: what the true error stays below nine times in ten, from blue (none) by yellow to red ({})."
 )
 _CONTOURS = "Contours of the fixed image are orange, and those carried from the moving image blue."
 _GUIDES = "Guides steered the result, so they are no evidence of its accuracy."
@@ -97,16 +98,15 @@ def _summary(record: Record) -> str:
 
 def _legend(record: Record) -> list[str]:
     has_contours = record.get("labels") or {"fixed_labels", "moving_labels"} & record.get("inputs", {}).keys()
-    return [_COLORS] + [_CONTOURS] * bool(has_contours)
+    top = "10 mm or more" if record["calibrated"] else "most"
+    return [_COLORS.format(top)] + [_CONTOURS] * bool(has_contours)
 
 
 def _slice(title: str, panels: Panels) -> str:
     names = [name for name in _CAPTIONS if name in panels]
-    if len(names) == 7:  # two full rows
-        names.remove("checkerboard" if "subtraction" in names else "before")
     figures = "".join(figure(panels[name], _CAPTIONS[name]) for name in names)
     heading = "" if title == "film" else f"<h3>{escape(title[0].upper() + title[1:])}</h3>"
-    return f'<div class="slice">{heading}<div class="pictures{" six" * (len(names) == 6)}">{figures}</div></div>'
+    return f'<div class="slice">{heading}<div class="pictures">{figures}</div></div>'
 
 
 def _facts(record: Record) -> list[list[str]]:

@@ -51,6 +51,8 @@ JACOBIAN = Palette(
 HEAT = Palette({0: (0, 0, 0), 0.35: (200, 20, 0), 0.7: (255, 190, 0), 1: (255, 255, 255)})
 # For one anatomical image over another that stays gray.
 AMBER = Palette({0: (0, 0, 0), 0.6: (215, 130, 30), 1: (255, 225, 160)})
+# The error map, from none to the top of its range.
+ERROR = Palette({0: (20, 90, 160), 0.2: (70, 170, 170), 0.4: (250, 225, 70), 0.7: (240, 120, 30), 1: (190, 0, 70)})
 # The air that a piece of lung gains, as a share of its size in exhale.
 VENTILATION = Palette({0: (40, 20, 110), 0.15: (30, 130, 160), 0.3: (90, 200, 100), 0.5: (253, 231, 37)})
 

@@ -14,9 +14,10 @@ from cascadewarp.files.conversion import to_image
 from cascadewarp.files.intensity import background_value, hounsfield_offset, sample_values
 from cascadewarp.files.segments import Segment
 from cascadewarp.results.deformation import Deformation
-from cascadewarp.results.palettes import CONTOUR_RGBS, checkerboard, gray, jacobian_rgb
+from cascadewarp.results.palettes import CONTOUR_RGBS, ERROR, checkerboard, gray, jacobian_rgb
 from cascadewarp.results.planes import SIDE_PIXELS, Plane, shrunk
 from cascadewarp.results.subtraction import Subtraction
+from cascadewarp.results.uncertainty import ErrorMap
 from cascadewarp.tensors.arrays import to_array, to_tensor
 
 type Panels = dict[str, Image.Image]
@@ -24,6 +25,7 @@ type Slices = ArrayLike | Mapping[str, ArrayLike]  # a point for all three plane
 
 _PLANES = "coronal", "axial", "sagittal"
 _MOST_SLICES = 60
+_OPACITY = 0.55
 _CAPTION_PIXELS = 28
 _SOFT_TISSUE_HU = -250, 350
 _OVERVIEW_CAPTIONS = {
@@ -41,6 +43,7 @@ class Subject:
     fixed: sitk.Image
     moving: sitk.Image
     deformation: Deformation
+    error_map: ErrorMap
     subtraction: Subtraction | None  # None across contrasts
     film_subtraction: sitk.Image | None  # a volume's is made for each plane alone
     opposite_polarity: bool
@@ -95,12 +98,18 @@ def _panels(subject: Subject, plane: Plane) -> Panels:
 
     fixed, before, warped = gray(fixed_view, window), as_fixed(before_view), as_fixed(warped_view)
     colors = jacobian_rgb(plane.view(to_image(subject.deformation.jacobian)))
-    opacity = 0.55 * (overlap if plane.name == "film" else overlap & _body(fixed))[..., None]
+    errors = np.nan_to_num(plane.view(to_image(subject.error_map.raster))) / subject.error_map.shown_range[1]
+    body = shown if plane.name == "film" else _body(fixed)
+
+    def tinted(rgb: np.ndarray, where: np.ndarray) -> np.ndarray:
+        return fixed[..., None] + _OPACITY * where[..., None] * (rgb - fixed[..., None])
+
     panels = {
         "before": np.stack([before, fixed, before], -1),
         "after": np.stack([warped, fixed, warped], -1),
         "checkerboard": np.where(checkerboard(fixed.shape, (1, 1)), fixed, warped),
-        "jacobian": (1 - opacity) * fixed[..., None] + opacity * colors,
+        "jacobian": tinted(colors, body & overlap),
+        "uncertainty": tinted(ERROR.rgb(errors), body),
     }
     if subject.subtraction is not None:
         if subject.film_subtraction is not None:

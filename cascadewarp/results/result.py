@@ -13,6 +13,7 @@ import numpy as np
 import SimpleITK as sitk
 import torch
 
+from cascadewarp.anatomy.study import Study
 from cascadewarp.errors import InputError
 from cascadewarp.files.choice import stored_path
 from cascadewarp.files.conversion import to_image
@@ -32,13 +33,13 @@ from cascadewarp.results.pictures import Panels, Slices, Subject, draw, overview
 from cascadewarp.results.report import Report
 from cascadewarp.results.resampling import CPU, Warp, image_like, run_tasks, upsampled
 from cascadewarp.results.subtraction import Subtraction
-from cascadewarp.results.uncertainty import ErrorMap
-from cascadewarp.results.volumes import Images, lung_segments, size_rows, volume_change
+from cascadewarp.results.uncertainty import ErrorMap, error_map
+from cascadewarp.results.volumes import Images, lung_segments, size_rows
 from cascadewarp.tensors.raster import Raster
 
 Landmarks = str | os.PathLike[str] | np.ndarray
 
-_JACOBIAN_BITS = 8  # within 0.2 %
+_JACOBIAN_BITS, _UNCERTAINTY_BITS = 8, 4  # that their files keep: within 0.2 % and 3 %
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,16 @@ class Result:
         return to_image(self.deformation.jacobian)
 
     @cached_property
+    def error_map(self) -> ErrorMap:
+        """The coarse form of `uncertainty`, with its worst places."""
+        return self._error_map or error_map(Study(self.fixed), Study(self.moving), self.deformation, self.report)
+
+    @cached_property
+    def uncertainty(self) -> sitk.Image:
+        """The distance that the true error stays below nine times in ten, in millimeters or a film's pixels."""
+        return upsampled(self.error_map.raster, self.fixed, self._device)
+
+    @cached_property
     def subtraction(self) -> sitk.Image | None:
         """Fixed minus the intensity-matched warped image, 0 outside the overlap; None across modalities."""
         if self._subtraction is None:
@@ -100,7 +111,7 @@ class Result:
         )
         if "volume_change" not in record and report["task"] == "lung-ct" and report["verdict"] != "failed":
             lungs = lung_segments(self.fixed)
-            record["volume_change"] = volume_change(deformation, lungs) if lungs else []
+            record["volume_change"] = size_rows(deformation, lungs, [], None, self.error_map) if lungs else []
         return record
 
     def scored(
@@ -138,7 +149,7 @@ class Result:
         if (fixed or moving) and judged.verdict != "failed":
             # Two people share no lesion, and what the deformation makes of their anatomy is the measure.
             images = None if judged.same_patient is False else Images(self.fixed, self.moving, judged.same_contrast)
-            judged = replace(judged, volume_change=size_rows(deformation, fixed, moving, images))
+            judged = replace(judged, volume_change=size_rows(deformation, fixed, moving, images, self.error_map))
         return replace(self, report=judged, _segments=(fixed, moving) if fixed or moving else self._segments).made_from(
             fixed_labels=fixed_labels,
             moving_labels=moving_labels,
@@ -160,6 +171,7 @@ class Result:
             fixed=self.fixed,
             moving=self.moving,
             deformation=self.deformation,
+            error_map=self.error_map,
             subtraction=self._subtraction,
             film_subtraction=self.subtraction if self.fixed.GetDimension() == 2 else None,
             opposite_polarity=self.opposite_polarity,
@@ -177,6 +189,7 @@ class Result:
         """Write every file or none. An earlier result in `folder` is replaced; any other file is left alone."""
         with replacing_results(Path(folder), self.input_paths) as staging:
             maps = {staging / "jacobian.nrrd": (self.deformation.jacobian, _JACOBIAN_BITS)}
+            maps[staging / "uncertainty.nrrd"] = self.error_map.raster, _UNCERTAINTY_BITS
             smooth = partial(write_smooth_maps, maps, self.fixed, self._device)
             run_tasks([smooth, partial(self._write_figures, staging), *self._warp_tasks(staging)])
             record = self.record | {"files": {path.name: path.stat().st_size for path in sorted(staging.iterdir())}}

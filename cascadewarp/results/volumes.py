@@ -18,6 +18,7 @@ from cascadewarp.results.metrics import lattice
 from cascadewarp.results.outline import Outline
 from cascadewarp.results.pairing import Structure, pair_segments
 from cascadewarp.results.points import values_at, within
+from cascadewarp.results.uncertainty import ErrorMap
 from cascadewarp.tensors.arrays import to_array, to_tensor
 
 type Row = dict[str, Any]
@@ -26,6 +27,7 @@ type Method = Literal["outlines", "images", "deformation", "several"]
 _LUNG_SEARCH_VOXELS = 4_000_000
 _MOST_EROSIONS = 6
 _SAME_WITHIN_PERCENT = 0.5
+_SAMPLES = 20_000
 _LEAST_COVERED = 0.95
 # A deformation is, rightly, too stiff to follow a lesion. It follows an organ.
 _LESION_DIAMETER_MM = 42
@@ -51,9 +53,10 @@ class _Sizes:
 
     by_side: dict[Side, float | None]
     method: Method | None
-    drawn: float  # the size of the outline, which weighs the next two in a sum
+    drawn: float  # the size of the outline, which weighs the next three in a sum
     covered: float  # the share of it that both images show
     deformation_ratio: float  # the mean Jacobian, moving over fixed
+    uncertainty: float  # the mean of the error map over it; NaN without one
     shows_growth: bool = True
     note: str = ""
 
@@ -68,10 +71,14 @@ def volume_change(deformation: Deformation, labels: Labels, on: Side = "fixed") 
 
 
 def size_rows(
-    deformation: Deformation, fixed: list[Segment], moving: list[Segment], images: Images | None
+    deformation: Deformation,
+    fixed: list[Segment],
+    moving: list[Segment],
+    images: Images | None,
+    errors: ErrorMap | None = None,
 ) -> list[Row]:
     """The ratio is moving over fixed, and the growth runs from the earlier image. Films get no sizes."""
-    measured = [(each.title, _measure(deformation, each, images)) for each in pair_segments(fixed, moving)]
+    measured = [(each.title, _measure(deformation, each, images, errors)) for each in pair_segments(fixed, moving)]
     sizes = [(title, found) for title, found in measured if found]
     if not sizes:
         raise InputError(f"No segment lies within the {'fixed' if fixed else 'moving'} image; give labels that do.")
@@ -102,7 +109,9 @@ def lung_segments(image: sitk.Image) -> list[Segment]:
     return [Segment(to_image(lungs), 1, "Lungs")]
 
 
-def _measure(deformation: Deformation, structure: Structure, images: Images | None) -> _Sizes | None:
+def _measure(
+    deformation: Deformation, structure: Structure, images: Images | None, errors: ErrorMap | None
+) -> _Sizes | None:
     outlines = {side: found for side in SIDES if (found := Outline.of(getattr(structure, side)))}
     outlines = {side: each for side, each in outlines.items() if within(deformation.grid(side), each.points_mm).any()}
     if not outlines:
@@ -119,7 +128,11 @@ def _measure(deformation: Deformation, structure: Structure, images: Images | No
     }
     size = drawn[own]
     by_side: dict[Side, float | None] = {own: size, other: size * ratio if own == "fixed" else size / ratio}
-    sizes = _Sizes(by_side, "deformation", size, covered, ratio)
+    sample_mm = outline.points_mm[:: 1 + len(outline.points_mm) // _SAMPLES]
+    in_fixed_mm = sample_mm if own == "fixed" else deformation.carry_points(sample_mm, "fixed")
+    sizes = _Sizes(
+        by_side, "deformation", size, covered, ratio, float(errors.at(in_fixed_mm).mean()) if errors else np.nan
+    )
 
     if other in drawn:
         sizes = replace(sizes, by_side={own: size, other: drawn[other]}, method="outlines")
@@ -174,7 +187,7 @@ def _is_organ(outline: Outline, grid: sitk.Image) -> bool:
 
 def _covered_share(deformation: Deformation, outline: Outline, side: Side) -> float:
     other: Side = "moving" if side == "fixed" else "fixed"
-    points_mm = outline.points_mm[:: 1 + len(outline.points_mm) // 20_000]
+    points_mm = outline.points_mm[:: 1 + len(outline.points_mm) // _SAMPLES]
     there_mm = deformation.carry_points(points_mm, other)
     return float(np.mean(within(deformation.grid(side), points_mm) & within(deformation.grid(other), there_mm)))
 
@@ -191,6 +204,7 @@ def _sum(parts: list[_Sizes]) -> _Sizes:
         drawn=sum(weights),
         covered=float(np.average([part.covered for part in parts], weights=weights)),
         deformation_ratio=float(np.average([part.deformation_ratio for part in parts], weights=weights)),
+        uncertainty=float(np.average([part.uncertainty for part in parts], weights=weights)),
         shows_growth=all(part.shows_growth for part in parts),
     )
 
@@ -198,6 +212,7 @@ def _sum(parts: list[_Sizes]) -> _Sizes:
 def _cells(sizes: _Sizes, calibrated: bool, earlier: Side) -> Row:
     fixed, moving = sizes.by_side["fixed"], sizes.by_side["moving"]
     row: Row = {}
+    unit = "mm" if calibrated else "px"
     if calibrated:
         row |= {
             f"{side}_ml": None if (size := sizes.by_side[side]) is None else round(size / 1000, 3) for side in SIDES
@@ -215,5 +230,6 @@ def _cells(sizes: _Sizes, calibrated: bool, earlier: Side) -> Row:
         "covered_percent": round(100 * sizes.covered, 1),
         "measured_by": sizes.method,
         "deformation_ratio": round(sizes.deformation_ratio, 4),
+        **({} if np.isnan(sizes.uncertainty) else {f"uncertainty_{unit}": round(sizes.uncertainty, 1)}),
         "note": sizes.note,
     }
