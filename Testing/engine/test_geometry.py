@@ -74,6 +74,21 @@ def test_a_folding_field_on_part_of_an_image_gives_a_transform_that_folds_nowher
     assert np.abs(moved(transform, points) - points).max() > 1
 
 
+def test_a_mapping_is_the_same_in_any_preparation_of_its_images(dimension, seed):
+    rng = np.random.default_rng(seed)
+    rasters, frame = [to_raster(oblique_image(rng, dimension)) for _ in range(2)], np.eye(dimension + 1)
+    stored = ScanPair(*(Scan(raster, frame) for raster in rasters))
+    cropped = ScanPair(*(Scan(r.cropped([slice(2, size - 3) for size in r.shape]).upright(), frame) for r in rasters))
+    affine = torch.eye(dimension + 1)[None]
+    affine[0, :-1] += to_tensor(rng.normal(0, 0.1, (dimension, dimension + 1)))
+    given = stored.to_patient(Mapping(affine, smooth_field(rng, rasters[0].shape, 0.05)))
+    points = inner_points(to_image(cropped.fixed.intensity), 0.7)
+    before, after = (
+        moved(to_transform(*each), points) for each in (given, cropped.to_patient(cropped.from_patient(*given)))
+    )
+    assert np.allclose(before, after, atol=1e-2)
+
+
 def test_unfolding_leaves_a_sound_field_alone(dimension, seed):
     field = smooth_field(np.random.default_rng(seed), [20] * dimension, 0.1)
     assert unfold(field).equal(field)

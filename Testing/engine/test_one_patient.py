@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import SimpleITK as sitk
-from measures import array, determinants, inner_points, like, mean_distance, moved
+from measures import array, determinants, inner_points, known_warp, like, mean_distance, moved
 from nilearn import datasets
 from scipy import ndimage
 
@@ -92,6 +92,17 @@ def test_a_lesion_that_has_grown_stays_whole_in_the_subtraction(head):
     result = cascadewarp.register(later, rescanned(earlier, move))
     rim = (radius_mm > 11) & (radius_mm < 14)
     assert array(result.subtraction)[rim].mean() > 0.8 * (bright - array(head)[rim].mean())
+
+
+def test_a_cavity_keeps_its_volume_in_a_brain_that_has_shifted(head):
+    radius_mm = np.linalg.norm(positions(head) - inner_points(head, 0, 1)[0] - (25, 0, 15), axis=-1)
+    bright, shift = array(head).max(), known_warp(head, 3)
+    tumor = like(np.select([radius_mm < 14, radius_mm < 20], [0.5 * bright, 1.3 * bright], array(head)), head)
+    cavity = like((radius_mm < 22).astype(np.float32), head)
+    result = cascadewarp.register(tumor, sitk.Resample(like(array(head) * (1 - 0.8 * array(cavity)), head), shift))
+    assert result.report.motion == "deformable"
+    carried = sitk.Resample(sitk.Resample(cavity, shift), tumor, result.transform)
+    assert array(carried).sum() == pytest.approx(array(cavity).sum(), rel=0.15)
 
 
 def test_best_is_finer_than_standard_on_one_patients_head():

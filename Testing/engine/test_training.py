@@ -95,6 +95,14 @@ def test_a_spot_finder_learns_to_take_nodules_away(film_table, tmp_path):
     assert last["validation_nodules_left"] < 0.7 * first["validation_nodules_left"]
 
 
+def test_a_run_does_not_resume_on_other_data(film_table, film_files, tmp_path):
+    settings = config(tmp_path, SMALL_CABN.format(steps=1, checkpoint=1))
+    train(film_table, settings, tmp_path / "run", None, "cpu", ignore)
+    film_table.write_text(f"fixed,moving\n{film_files[1].name},{film_files[1].name}\n", "utf-8")
+    with pytest.raises(cascadewarp.InputError, match="a run on other data"):
+        train(film_table, settings, tmp_path / "run", None, "cpu", ignore)
+
+
 def test_a_resumed_run_ends_where_an_unbroken_one_does(film_table, tmp_path):
     settings, steps = config(tmp_path, SMALL_CABN.format(steps=4, checkpoint=2)), []
 

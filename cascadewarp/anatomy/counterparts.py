@@ -1,4 +1,4 @@
-"""Leaving out what one scan cannot show: all beyond a cone beam's field, a stripped skull, bowel gas."""
+"""Leaving out what one scan cannot show: all beyond a cone beam's field, a stripped skull, gas, a cavity."""
 
 from dataclasses import replace
 
@@ -11,6 +11,7 @@ from cascadewarp.tensors.filters import blur, resize
 from cascadewarp.tensors.mapping import Mapping
 
 _GAS_BELOW = 0.06  # of the intensity range
+_CHANGED_ABOVE = 0.25  # likewise
 _POCKET_MM = 16
 _LEAST_HIDDEN_SHARE = 0.06  # of the tissue that both show; a breath moves less of it into the air
 
@@ -33,6 +34,15 @@ def without_gas(pair: ScanPair) -> ScanPair:
         return _without(scan, air.values * (air.blurred(_POCKET_MM).values < 0.3))
 
     return replace(pair, fixed=cleaned(pair.fixed), moving=cleaned(pair.moving))
+
+
+def without_changes(pair: ScanPair, aligned: Mapping) -> ScanPair:
+    """For one contrast and little motion: a thick patch that is far brighter or darker, such as a cavity, does not count."""
+    fixed, warped, overlap = pair.overlaid(aligned, 3)
+    gain = blur(fixed.values * overlap, 12) / (blur(warped * overlap, 12) + 1e-3)  # coils shade each scan differently
+    differs = ((fixed.values - gain * warped).abs() > _CHANGED_ABOVE) * overlap
+    changed = (blur(differs, 1) > 0.5).float()
+    return replace(pair, fixed=pair.fixed.weighted((blur(changed, 2.5) < 0.03).float()))
 
 
 def _without_hiding_padding(scan: Scan, other: Scan, to_other: Mapping) -> Scan:

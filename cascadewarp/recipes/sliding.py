@@ -13,9 +13,9 @@ _MOST_VOXELS = 1_500_000  # of a level, at standard quality; a larger scan stops
 _correlation = partial(LocalCorrelation, window_sigma_voxels=2, most_planes_per_slice=1)
 
 
-def sliding_levels(pair: ScanPair, *, stiffness: float = 1, best: bool = False) -> list[Level]:
-    """From 8 mm to 3 mm, or 2 mm if `best`."""
-    term: TermFactory = partial(_correlation, noise=0.04)
+def sliding_levels(pair: ScanPair, *, stiffness: float = 1, best: bool = False, robust: bool = False) -> list[Level]:
+    """From 8 mm to 3 mm, or 2 mm if `best`. With `robust`, as always in CT, what does not correlate does not pull."""
+    term: TermFactory = partial(_correlation, noise=0.04, robust=robust)
     if not pair.same_contrast:
         term, stiffness = Mind, 4 * stiffness
     elif pair.fixed.is_ct:  # its strongest edges, of contrast medium, streaks and couches, may have no counterpart
