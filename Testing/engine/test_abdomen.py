@@ -32,9 +32,9 @@ def person(seed, scale, brightness):
     points = np.moveaxis(np.indices((72, 96, 112))[::-1], 0, -1) * 3.5 + grid.GetOrigin()
     labels = np.zeros(points.shape[:-1], np.uint8)
     for organ, parts in ORGANS.items():
-        shift_mm = rng.uniform(-9, 9, 3)
+        shift_mm, size = rng.uniform(-14, 14, 3), rng.uniform(0.85, 1.15, 3)
         for center, half_axes in parts:
-            labels[np.linalg.norm((points / scale - center - shift_mm) / half_axes, axis=-1) < 1] = organ
+            labels[np.linalg.norm((points / scale - center - shift_mm) / half_axes / size, axis=-1) < 1] = organ
     torch.manual_seed(seed)
     body = to_raster(like(labels, grid))
     grid = to_image(add_body(body.with_values(body.values.byte())))
@@ -49,7 +49,7 @@ def mean_dice(fixed, moving, transform):
 
 
 def test_the_organs_of_two_people_are_matched_from_mr_to_ct():
-    (mr, mr_labels), (ct, ct_labels) = person(0, 0.93, T2), person(1, 1.05, HOUNSFIELD)
+    (mr, mr_labels), (ct, ct_labels) = person(0, 0.9, T2), person(1, 1.08, HOUNSFIELD)
     result = cascadewarp.register(sitk.Abs(mr), ct)
     assert result.report.situation == "Abdomen, MR and CT, two patients: deformable"
     assert mean_dice(mr_labels, ct_labels, sitk.Transform()) < 0.7

@@ -18,9 +18,18 @@ _LEAST_HIDDEN_SHARE = 0.06  # of the tissue that both show; a breath moves less 
 
 def within_fields_of_view(pair: ScanPair, aligned: Mapping) -> ScanPair:
     """Where a scan's padding hides the other's tissue, it does not count, and its edge is gone."""
-    fixed = _without_hiding_padding(pair.fixed, pair.moving, aligned)
-    moving = _without_hiding_padding(pair.moving, pair.fixed, Mapping(aligned.affine.inverse()))
-    return pair if fixed is pair.fixed and moving is pair.moving else replace(pair, fixed=fixed, moving=moving)
+    hidden = (
+        _hidden_tissue(pair.fixed, pair.moving, aligned),
+        _hidden_tissue(pair.moving, pair.fixed, Mapping(aligned.affine.inverse())),
+    )
+    scans = []
+    for scan, (region, share), (_, other_share) in zip(pair.scans, hidden, hidden[::-1]):
+        # A pose that is a little off hides as much of either scan, and only thinly.
+        is_cut = share - other_share > _LEAST_HIDDEN_SHARE or (
+            share > _LEAST_HIDDEN_SHARE and blur(region, 2).amax() > 0.9
+        )
+        scans.append(_without(scan, (blur(region, 4) > 0.02) * scan.padding) if is_cut else scan)
+    return replace(pair, fixed=scans[0], moving=scans[1])
 
 
 def without_gas(pair: ScanPair) -> ScanPair:
@@ -37,7 +46,7 @@ def without_gas(pair: ScanPair) -> ScanPair:
 
 
 def without_changes(pair: ScanPair, aligned: Mapping) -> ScanPair:
-    """For one contrast and little motion: a thick patch that is far brighter or darker, such as a cavity, does not count."""
+    """A thick patch that is far brighter or darker, such as a cavity, does not count. For one contrast."""
     fixed, warped, overlap = pair.overlaid(aligned, 3)
     gain = blur(fixed.values * overlap, 12) / (blur(warped * overlap, 12) + 1e-3)  # coils shade each scan differently
     differs = ((fixed.values - gain * warped).abs() > _CHANGED_ABOVE) * overlap
@@ -45,14 +54,13 @@ def without_changes(pair: ScanPair, aligned: Mapping) -> ScanPair:
     return replace(pair, fixed=pair.fixed.weighted((blur(changed, 2.5) < 0.03).float()))
 
 
-def _without_hiding_padding(scan: Scan, other: Scan, to_other: Mapping) -> Scan:
+def _hidden_tissue(scan: Scan, other: Scan, to_other: Mapping) -> tuple[Tensor, float]:
+    """Where `scan` has padding and `other` has tissue, and how much that is beside the tissue that both show."""
     assert scan.padding is not None
     points = to_other.points(scan.padding.shape[2:])
     tissue = (sample(other.intensity.no_finer_than(4).values, points) > TISSUE_ABOVE) * inside(points)
     hidden = tissue * scan.padding
-    if hidden.sum() <= _LEAST_HIDDEN_SHARE * (tissue - hidden).sum():
-        return scan
-    return _without(scan, scan.padding * (blur(hidden, 4) > 0.02))
+    return hidden, float(hidden.sum() / (tissue - hidden).sum().clamp(min=1))
 
 
 def _without(scan: Scan, region: Tensor) -> Scan:

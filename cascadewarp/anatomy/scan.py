@@ -9,7 +9,7 @@ from torch import Tensor
 
 from cascadewarp.tensors.arrays import to_array, to_tensor
 from cascadewarp.tensors.fields import apply_affine, inside, sample
-from cascadewarp.tensors.filters import resize
+from cascadewarp.tensors.filters import blur, resize
 from cascadewarp.tensors.mapping import Mapping
 from cascadewarp.tensors.overlap import encode_organs
 from cascadewarp.tensors.raster import Raster
@@ -64,7 +64,8 @@ class Scan:
         if not self.is_ct:
             return None
         soft, hard = self.intensity_of(150), self.intensity_of(300)
-        return ((self.intensity.no_finer_than(3).values - soft) / max(hard - soft, 1e-3)).clamp_(0, 1)
+        cortex = ((self.intensity.no_finer_than(3).values - soft) / max(hard - soft, 1e-3)).clamp_(0, 1)
+        return (2 * blur(cortex, 1)).clamp_(max=1)  # with the marrow just within it
 
     @cached_property
     def all_organs(self) -> Raster:

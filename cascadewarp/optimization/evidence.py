@@ -21,11 +21,14 @@ class Gain:
     overall: float
     local: float  # in the place that gained most, less what the place that lost most has lost
 
+    def exceeds(self, overall: float) -> bool:
+        """By that much overall, or markedly in one place."""
+        return self.overall > overall or self.local > 0.1
+
 
 def holds_up(pair: ScanPair, simpler: Mapping, freer: Mapping, spacing_mm: float, least_gain: float = 0.02) -> bool:
     """Whether `freer` matches better, overall or markedly in one place."""
-    found = gain(pair, simpler, freer, spacing_mm)
-    return found.overall > least_gain or found.local > 0.1
+    return gain(pair, simpler, freer, spacing_mm).exceeds(least_gain)
 
 
 def gain(pair: ScanPair, simpler: Mapping, freer: Mapping, spacing_mm: float) -> Gain:

@@ -12,7 +12,7 @@ from cascadewarp.optimization.objective import Objective
 from cascadewarp.optimization.regularizers import Update
 from cascadewarp.optimization.terms import Residuals
 from cascadewarp.tensors.arrays import to_tensor
-from cascadewarp.tensors.fields import squared_norm
+from cascadewarp.tensors.fields import sample, squared_norm
 from cascadewarp.tensors.filters import blur, resize
 from cascadewarp.tensors.mapping import Mapping
 
@@ -36,7 +36,7 @@ class TotalVariation:
     def begin(
         self, objective: Objective, start: Mapping, cells: tuple[int, ...], stiffening: float
     ) -> tuple[Tensor, Update]:
-        fixed = objective.pair.fixed
+        fixed, moving = objective.pair.scans
         extent_mm, base = fixed.intensity.extent_mm, start.displacement_on(cells)
         cell_mm, n = (extent_mm / cells).tolist(), len(cells)
         if self.retracts and start.displacement is not None:
@@ -46,6 +46,8 @@ class TotalVariation:
         stiffness = base.new_tensor(self.weight * stiffening**2)
         if fixed.bone is not None:
             stiffness = stiffness * (1 + self.bone_stiffness * resize(fixed.bone, cells))
+        elif moving.bone is not None:
+            stiffness = stiffness * (1 + self.bone_stiffness * sample(moving.bone, start.points(cells)))
 
         # Far from a match the terms overstate their curvature, and near one they do not.
         gain, last_step_mm = torch.full_like(base[:, :1], _MOST_GAIN), torch.zeros_like(base)

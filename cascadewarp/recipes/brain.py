@@ -27,17 +27,18 @@ TASK = Task(name="brain-mr", dimension=3, finest_spacing_mm=1, network_spacing_m
 
 
 def _terms(outline_strength: float) -> list[TermFactory]:
-    return [by_contrast(partial(LocalCorrelation, noise=0.07)), partial(organ_overlap, strength=outline_strength)]
+    correlation = partial(LocalCorrelation, window_sigma_voxels=2.2, noise=0.07)
+    return [by_contrast(correlation), partial(organ_overlap, strength=outline_strength)]
 
 
 _ALIGNMENT = Alignment(spacings_mm=(8, 4), terms=_terms(outline_strength=3))
 _level = partial(gaussian_level, momentum=0.8)
 _STANDARD = (
-    _level(_terms(10), spacing_mm=4, control_spacing_mm=4, iterations=4, sigmas_cells=(1.5, 0.5)),
-    _level(_terms(7), spacing_mm=2.4, control_spacing_mm=2.4, iterations=6, sigmas_cells=(1.2, 0.45)),
-    _level(_terms(4), spacing_mm=1.3, control_spacing_mm=1.6, iterations=6, sigmas_cells=(1, 0.35)),
+    _level(_terms(10), spacing_mm=4, control_spacing_mm=4, iterations=6, sigmas_cells=(1.5, 0.5)),
+    _level(_terms(5), spacing_mm=2.4, control_spacing_mm=2.4, iterations=8, sigmas_cells=(1.2, 0.45)),
+    _level(_terms(2.5), spacing_mm=1.3, control_spacing_mm=1.6, iterations=6, sigmas_cells=(1, 0.35)),
 )
-_FINEST = _level(_terms(3), spacing_mm=1, control_spacing_mm=1.2, iterations=8, sigmas_cells=(1.2, 0.4))
+_FINEST = _level(_terms(2), spacing_mm=1, control_spacing_mm=1.2, iterations=8, sigmas_cells=(1.2, 0.4))
 _SCHEDULE = Schedule(standard=_STANDARD, best=(*_STANDARD, _FINEST))
 _STIFF = gaussian_level([LocalCorrelation], spacing_mm=4, control_spacing_mm=8, iterations=8, sigmas_cells=(1.5, 0.5))
 

@@ -6,7 +6,7 @@ from cascadewarp.anatomy.counterparts import without_gas
 from cascadewarp.anatomy.scan import ScanPair
 from cascadewarp.anatomy.task import GENERAL
 from cascadewarp.optimization.agreement import agreement
-from cascadewarp.optimization.evidence import holds_up
+from cascadewarp.optimization.evidence import gain, holds_up
 from cascadewarp.optimization.terms import by_contrast
 from cascadewarp.recipes.job import Criterion, Fit, Job, Situation
 from cascadewarp.recipes.rigid import Pose, find_rigid_pose, fine_rigid, resting_start
@@ -16,7 +16,7 @@ from cascadewarp.tensors.arrays import to_array
 from cascadewarp.tensors.mapping import Mapping
 
 _LARGE_MOTION_MM = 7
-_ALIKE_FROM = 0.45  # in agreement under a rigid fit
+_ALIKE_FROM = 0.33  # in agreement under a rigid fit
 _AFFINE = Alignment(spacings_mm=(8, 4), terms=[by_contrast()])
 
 
@@ -36,10 +36,15 @@ def register(job: Job, situation: Situation) -> Fit:
     if stiffness < 1.5 and pair.same_contrast and not pair.fixed.is_ct:
         levels = [*levels[:2], *smoothing_levels(pair, best=is_best)]
     _, mapping = deform(job, pair, {name: mapping}, levels)
-    simpler = pose.mapping if distance_mm(pair, pose.mapping, mapping) < 3 else rest
-    if options.weights or holds_up(pair, simpler, mapping, 3):
+    is_near_pose = distance_mm(pair, pose.mapping, mapping) < 3
+    simpler = pose.mapping if is_near_pose else rest
+    found = gain(pair, simpler, mapping, 3)
+    if is_near_pose and not found.exceeds(0.04):  # so little may be no more than the pose's own roughness
+        simpler = fine_rigid(job, pose)
+        found = gain(pair, simpler, mapping, 3)
+    if options.weights or found.exceeds(0.01):
         return Fit(pair=pair, mapping=mapping, start=name, criteria=criteria(pose.pair))
-    return rigid_fit(job, pose, fine_rigid(job, pose) if simpler is pose.mapping else rest)
+    return rigid_fit(job, pose, simpler)
 
 
 def rigid_fit(job: Job, pose: Pose, rigid: Mapping) -> Fit:

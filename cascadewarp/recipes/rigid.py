@@ -11,7 +11,7 @@ from cascadewarp.anatomy.counterparts import within_fields_of_view
 from cascadewarp.anatomy.scan import ScanPair
 from cascadewarp.anatomy.task import GENERAL
 from cascadewarp.optimization.agreement import agreement, local_agreement, share_contrast
-from cascadewarp.optimization.evidence import holds_up
+from cascadewarp.optimization.evidence import gain
 from cascadewarp.optimization.linear import Rigid
 from cascadewarp.optimization.terms import LocalCorrelation, Mind, MutualInformation, TermFactory, by_contrast
 from cascadewarp.recipes.job import Job
@@ -73,7 +73,7 @@ def resting_start(job: Job, pose: Pose) -> tuple[str, Mapping]:
 
 
 def fine_rigid(job: Job, pose: Pose) -> Mapping:
-    """Across contrasts, by MIND unless mutual information does better."""
+    """Across contrasts, by MIND or by mutual information, whichever leaves the edges more nearly parallel."""
     pair = pose.pair
     if job.start and job.options.deforms:
         return pose.mapping
@@ -84,7 +84,7 @@ def fine_rigid(job: Job, pose: Pose) -> Mapping:
     if pair.same_contrast:
         return by_structure
     by_information = polish(job, pair, by_structure.affine, _settings(MutualInformation, pose.spacing_mm, spacing_mm))
-    return by_information if holds_up(pair, by_structure, by_information, spacing_mm) else by_structure
+    return by_information if gain(pair, by_structure, by_information, spacing_mm).overall > 0 else by_structure
 
 
 def _settings(term: TermFactory, *spacings_mm: float) -> Alignment:
