@@ -26,11 +26,12 @@ from cascadewarp.options import SIDES, Options
 from cascadewarp.progress import Progress, never_falling
 from cascadewarp.recipes.catalog import run_recipe
 from cascadewarp.recipes.job import Job
+from cascadewarp.results.assessment import judged_by_map
 from cascadewarp.results.itk_transform import covering_field, to_transform
 from cascadewarp.results.reporting import write_report
 from cascadewarp.results.result import Result
 from cascadewarp.results.start import read_start
-from cascadewarp.results.uncertainty import error_map
+from cascadewarp.results.uncertainty import ErrorMap, error_map
 from cascadewarp.results.views import plain_pair
 
 
@@ -85,11 +86,15 @@ def register(
     device = choose_device(options.device, dimension, notes.append)
     job = Job(studies=studies, masks=masks, start=start, options=options, device=device, progress=progress)
     both = studies["fixed"], studies["moving"]
-    result = _with_error_map(_run_on_any_device(job), both)
+    result = _run_on_any_device(job)
+    progress(0.96, "Mapping the error")
+    errors = error_map(*both, result.deformation, result.report)
+    result = _with_map(replace(result, report=judged_by_map(result.report, errors, result.deformation, masks)), errors)
     if guides:
         progress(0.97, "Following the guides")
         arguments = choices | {"fixed_mask": fixed_mask, "moving_mask": moving_mask}
-        result = _with_error_map(correct(result, guides, both, **arguments), both)
+        result = correct(result, guides, both, **arguments)
+        result = _with_map(result, error_map(*both, result.deformation, result.report))
     digests = {side: _digests(study) for side, study in studies.items()}
     warnings = (*result.report.warnings, *notes)
     result = replace(result, report=replace(result.report, warnings=warnings, digests=digests))
@@ -132,8 +137,7 @@ def correct(result: Result, guides: Guides, studies: tuple[Study, Study] | None 
     return corrected_result(corrected, correction, time.perf_counter() - began)
 
 
-def _with_error_map(result: Result, studies: tuple[Study, Study]) -> Result:
-    errors = error_map(*studies, result.deformation, result.report)
+def _with_map(result: Result, errors: ErrorMap) -> Result:
     return replace(result, report=replace(result.report, uncertainty=errors.summary), _error_map=errors)
 
 

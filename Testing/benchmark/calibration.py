@@ -19,13 +19,13 @@ from cascadewarp.results.report import Report
 from cascadewarp.results.uncertainty import CALIBRATION_FILE, QUANTILES, predict
 from cascadewarp.results.views import plain_pair
 from cascadewarp.tensors.arrays import to_array, to_tensor
-from Testing.benchmark.known_pairs import known_pair, results_on
+from Testing.benchmark.known_pairs import Kind, known_pair, results_on
 
 LARGE_ERROR_MM = 3
-_HIDDEN_UNITS = 32
-_STEPS, _BATCH = 3000, 1024
-_JITTER = 0.2  # of each feature's spread: real pairs differ from made ones in ways that no one has foreseen
-_HELD_OUT_EVERY = 4
+_HIDDEN_UNITS = 24
+_STEPS, _BATCH = 2000, 512
+_JITTER = 0.25  # of each feature's spread: real pairs differ from made ones in ways that no one has foreseen
+_FOLDS = 4
 
 
 @dataclass(frozen=True)
@@ -39,34 +39,51 @@ class Sample:
 
 def calibrate(
     images: Annotated[list[Path], Argument(help="Volumes and films, none kept for evaluation.", exists=True)],
-    pairs: Annotated[int, Option(help="From each image.", min=1)] = 1,
+    rigid: Annotated[list[Path] | None, Option(help="Gives a further, rigid pair.", exists=True)] = None,
+    cone_beam: Annotated[list[Path] | None, Option(help="A CT that gives a further pair.", exists=True)] = None,
     output: Path = CALIBRATION_FILE,
 ) -> None:
-    """Print how the fit does on a quarter of the images that it has not seen, then fit to all and write the file."""
+    """Write the calibration, and print how it ranks the errors of images that it has not seen."""
     samples: dict[int, list[Sample]] = {2: [], 3: []}
-    for seed, path in enumerate(images * pairs):
+    by_kind: dict[Kind, list[Path]] = {"any": images, "rigid": rigid or [], "cone beam": cone_beam or []}
+    jobs = [(path, kind) for kind, paths in by_kind.items() for path in paths]
+    for seed, (path, kind) in enumerate(jobs):
         torch.manual_seed(seed)
         with torch.inference_mode():
-            pair = known_pair(Study(path))
+            pair = known_pair(Study(path), kind)
             studies, truth_mm = (
                 (Study(pair.fixed), Study(pair.moving)),
                 pair.truth.carry_points(pair.points_mm, "moving"),
             )
             for _, deformation, report in results_on(pair, *studies):
-                found = sample_of(seed % len(images), studies, deformation, report, pair.points_mm, truth_mm)
+                found = sample_of(
+                    [each for each, _ in jobs].index(path), studies, deformation, report, pair.points_mm, truth_mm
+                )
                 samples[pair.fixed.GetDimension()].append(found)
     arrays = dict(np.load(CALIBRATION_FILE))  # a dimension without images keeps what it has
-    for dimension, found_all in samples.items():
-        if held_out := [each for each in found_all if each.image_number % _HELD_OUT_EVERY == 0]:
-            layers = fit([each for each in found_all if each.image_number % _HELD_OUT_EVERY] or held_out)
-            bounds = np.concatenate(
-                [to_array(predict(layers, to_tensor(each.features)).exp())[:, 1] for each in held_out]
-            )
-            covered, auc = coverage_and_auc(bounds, np.concatenate([each.errors_mm for each in held_out]))
-            print(f"{dimension}D, {len(held_out)} results: {covered:.1%} covered, AUC {auc:.3f}")
-        if found_all:
-            arrays |= {f"{dimension}d_{number}": to_array(layer) for number, layer in enumerate(fit(found_all))}
+    for dimension, of_dimension in samples.items():
+        if of_dimension:
+            layers, predictions = cross_fit(of_dimension)
+            errors_mm = np.concatenate([each.errors_mm for each in of_dimension])
+            print(f"{dimension}D: AUC {coverage_and_auc(np.concatenate(predictions)[:, 1], errors_mm)[1]:.3f}")
+            arrays |= {f"{dimension}d_{number}": to_array(layer) for number, layer in enumerate(layers)}
     np.savez(output, **arrays)
+
+
+def cross_fit(samples: list[Sample]) -> tuple[list[Tensor], list[np.ndarray]]:
+    """The mean of fits that each leave some images out, widened until it covers those; and what they gave for them."""
+    images = sorted({each.image_number for each in samples})
+    if len(images) < _FOLDS:
+        raise typer.BadParameter(f"Give at least {_FOLDS} images of a dimension, or none.")
+    folds = [images.index(each.image_number) % _FOLDS for each in samples]
+    fits = [fit([each for each, own in zip(samples, folds) if own != fold]) for fold in range(_FOLDS)]
+    logarithms = [to_array(predict(fits[fold], to_tensor(each.features))) for each, fold in zip(samples, folds)]
+    misses = np.log(np.concatenate([each.errors_mm for each in samples]))[:, None] - np.concatenate(logarithms)
+    widening = np.array([np.quantile(column, share) for column, share in zip(misses.T, QUANTILES)])
+    inner, inner_bias, outer, outer_bias = zip(*fits)
+    last_bias = torch.stack(outer_bias).mean(0) + to_tensor(widening)
+    layers = [torch.cat(inner), torch.cat(inner_bias), torch.cat(outer, 1) / _FOLDS, last_bias]
+    return layers, [np.exp(each + widening) for each in logarithms]
 
 
 def sample_of(
@@ -77,10 +94,14 @@ def sample_of(
     points_mm: np.ndarray,
     truth_mm: np.ndarray,
 ) -> Sample:
-    """The truth is rounded as a reader's is: no one can name a place more finely than the finer image's voxel."""
+    """Real tissue also moves in ways finer than a voxel, so a deformation's truth is blurred by the finer image's."""
     features = values_at(gather_evidence(plain_pair(*studies, report), deformation).features, points_mm)
     voxel_mm = min((study.image.GetSpacing() for study in studies), key=np.prod)
-    rounding_mm = np.random.default_rng(image_number).uniform(-0.5, 0.5, truth_mm.shape) * voxel_mm
+    rounding_mm = (
+        np.random.default_rng(image_number).uniform(-0.5, 0.5, truth_mm.shape)
+        * voxel_mm
+        * (deformation.field is not None)
+    )
     errors_mm = np.linalg.norm(deformation.carry_points(points_mm, "moving") - truth_mm - rounding_mm, axis=1)
     return Sample(image_number, features, errors_mm)
 
@@ -89,7 +110,7 @@ def fit(samples: list[Sample]) -> list[Tensor]:
     """Quantile regression of the logarithm of the error, by the pinball loss."""
     torch.manual_seed(0)
     features = to_tensor(np.concatenate([each.features for each in samples]))
-    targets = to_tensor(np.concatenate([each.errors_mm for each in samples])).clamp(0.2, 30).log()[:, None]
+    targets = to_tensor(np.concatenate([each.errors_mm for each in samples])).clamp(0.1, 30).log()[:, None]
     mean, spread = features.mean(0), features.std(0).clamp(min=0.02)
     standard, quantiles = (features - mean) / spread, torch.tensor(QUANTILES)
     linear = torch.nn.Linear(len(mean), _HIDDEN_UNITS), torch.nn.Linear(_HIDDEN_UNITS, len(QUANTILES))

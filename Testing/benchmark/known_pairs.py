@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 import SimpleITK as sitk
@@ -28,6 +29,8 @@ from cascadewarp.training.config import Motion
 from cascadewarp.training.motion import local_motion_mm
 from cascadewarp.training.randomness import chance, pick, smooth_noise, uniform
 
+type Kind = Literal["any", "rigid", "cone beam"]
+
 _CPU = torch.device("cpu")
 _WINDOW_HU = -1000, 1000
 _MOST_VOXELS = 1_200_000
@@ -43,23 +46,26 @@ class KnownPair:
     points_mm: np.ndarray  # in the fixed image's tissue
 
 
-def known_pair(source: Study) -> KnownPair:
+def known_pair(source: Study, kind: Kind = "any") -> KnownPair:
     """Seeded by torch. A film is brought to a square of 384 mm, so that its errors compare with a volume's."""
     n, is_ct = source.dimension, source.hounsfield_offset is not None
     image = prepare(source, films.TASK if n == 2 else replace(GENERAL, ct_window_hu=_WINDOW_HU)).intensity
     image = image.at_spacing(1 if n == 2 else max(2, image.spacing_for(_MOST_VOXELS)))
-    affine_mm, field = _motion(image)
+    affine_mm, field = _motion(image, deforms=kind != "rigid" and chance(0.8))
     to_cube = to_tensor(np.linalg.solve(image.cube_to_lps_mm, affine_mm @ image.cube_to_lps_mm))[None]
     places = apply_affine(to_cube, identity_points(image.shape, _CPU) + field.resized(image.shape).values)
     # The source's own noise would be a perfect texture to match.
     values = blur(image.values, round(uniform(0.3, 0.8), 1))
     bent = sample(values, places) * inside(places)
 
-    strength, contrast = uniform(0, 1), pick(["same"] * 7 + ["other"] * 2 + ["uptake"]) if n == 3 else "same"
+    strength, contrast = (
+        uniform(0, 1),
+        pick(["same"] * 7 + ["other"] * 2 + ["uptake"]) if n == 3 and kind == "any" else "same",
+    )
     fixed = _as_scanned(image.with_values(bent), strength, is_ct)
     other = values if contrast == "same" else _other_contrast(values, contrast == "uptake")
     moving = _as_scanned(image.with_values(other), strength, is_ct and contrast == "same")
-    if n == 3 and is_ct and contrast == "same" and chance(0.3):
+    if n == 3 and is_ct and contrast == "same" and (kind == "cone beam" or chance(0.3)):
         fixed, moving = (_cone_beam(fixed), moving) if chance(0.5) else (fixed, _cone_beam(moving))
     fixed, moving = _cut(fixed), _cut(moving)
 
@@ -78,13 +84,13 @@ def results_on(pair: KnownPair, fixed: Study, moving: Study) -> Iterator[tuple[s
 
     n, center_mm = fixed.dimension, pair.points_mm.mean(0)
     best_rigid = fit_points(pair.points_mm, pair.truth.carry_points(pair.points_mm, "moving"))
-    wrong = best_rigid @ _rigid_mm(center_mm, uniform(0, 25), uniform(8, 35))
+    wrong = best_rigid @ random_rigid_mm(center_mm, uniform(0, 25), uniform(8, 35))
     misled = {"start": to_transform(wrong, None), "task": "general" if n == 3 else "auto"}
     kind, choices = pick([("wrong start", misled)] * 3 + [("fast", {"quality": "fast"})])
     result = cascadewarp.register(fixed, moving, patients="same", **choices)
     yield kind, result.deformation, result.report
 
-    slip = _rigid_mm(center_mm, 0.5 * (size_mm := 8 * uniform(0, 1) ** 2), size_mm)
+    slip = random_rigid_mm(center_mm, 0.5 * (size_mm := 8 * uniform(0, 1) ** 2), size_mm)
     yield "rigid", replace(own.deformation, affine_mm=best_rigid @ slip, field=None), own.report
 
     field = pair.truth.field
@@ -99,7 +105,7 @@ def _half_extent_mm(raster: Raster) -> Tensor:
     return to_tensor(raster.extent_mm[::-1] / 2).view(1, -1, *[1] * raster.dimension)
 
 
-def _rigid_mm(center_mm: np.ndarray, turn_deg: float, shift_mm: float) -> np.ndarray:
+def random_rigid_mm(center_mm: np.ndarray, turn_deg: float, shift_mm: float) -> np.ndarray:
     n = len(center_mm)
     turn, shift = torch.randn(n, n).triu(1), torch.randn(n)
     matrix = np.eye(n + 1)
@@ -108,14 +114,14 @@ def _rigid_mm(center_mm: np.ndarray, turn_deg: float, shift_mm: float) -> np.nda
     return matrix
 
 
-def _motion(image: Raster) -> tuple[np.ndarray, Raster]:
-    """A new pose, and mostly also a bend, sliding and contraction."""
+def _motion(image: Raster, deforms: bool) -> tuple[np.ndarray, Raster]:
+    """A new pose, and if it `deforms` also a bend, sliding and contraction."""
     grid = image.at_spacing(4)
     offsets_mm = identity_points(grid.shape, _CPU) * _half_extent_mm(grid)
     bend_mm = smooth_noise(grid.dimension, grid.shape, uniform(70, 140) / 4, _CPU) * uniform(0.5, 6)
     local_mm = local_motion_mm(offsets_mm, 4, Motion(sliding_mm=24, contraction=0.5, ripple_mm=1))
-    field = grid.with_values((bend_mm + local_mm) / _half_extent_mm(grid) * chance(0.8))
-    return _rigid_mm(image.cube_to_lps_mm[:-1, -1], uniform(0, 6), uniform(0, 10)), field
+    field = grid.with_values((bend_mm + local_mm) / _half_extent_mm(grid) * deforms)
+    return random_rigid_mm(image.cube_to_lps_mm[:-1, -1], uniform(0, 6), uniform(0, 10)), field
 
 
 def _other_contrast(values: Tensor, is_uptake: bool) -> Tensor:
@@ -157,8 +163,10 @@ def _cone_beam(image: Raster) -> Raster:
     offsets_mm = identity_points(image.shape, _CPU) * _half_extent_mm(image)
     seen = squared_norm(offsets_mm[:, :2]).sqrt() < uniform(90, 140)
     shading = 0.06 * smooth_noise(1, image.shape, 100 / image.voxel_mm, _CPU)
-    streaks = uniform(0.005, 0.03) * smooth_noise(1, image.shape, 2, _CPU)
-    return image.with_values(blur(image.values * (1 + shading) + streaks * (image.values > 0.2), 0.7) * seen)
+    streaks = sum(uniform(0.005, 0.03) * smooth_noise(1, image.shape, size, _CPU) for size in (2, 4))
+    soft = image.values.clamp(0.42, 0.6)
+    faded = image.values + uniform(0, 0.7) * (0.5 - soft)  # scatter takes the contrast out of soft tissue
+    return image.with_values(blur(faded.clamp(min=0) * (1 + shading) + streaks * (image.values > 0.2), 0.7) * seen)
 
 
 def _cut(image: Raster) -> Raster:

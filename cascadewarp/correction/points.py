@@ -16,10 +16,11 @@ from cascadewarp.tensors.fields import compose
 _REACHED_WITHIN = 0.1  # working millimeters, as all lengths here
 _FARTHEST = 72  # a point's reach and its move together, so that next to nothing moves beyond 60
 _STEEPEST = 2.1  # the least reach for each millimeter of the move, or tissue would be crushed ahead of it
+_GENTLE = 5  # the same, where there is room
 _STEP_SHARE = 0.12  # of the reach: how far a point moves in one step of the flow
 _CORE_SHARE = 0.15  # of a point's pull is narrow, so that neighbors that differ do not overshoot far away
-_LEAST_REACH_CELLS = 2.5
-_LEAST_REACH = 20
+_LEAST_REACH_CELLS = 3
+_LEAST_REACH = 25
 _NUDGED_BELOW = 2
 _ROUNDS = 6
 _MOST_STRETCH = 5  # of the distance between two points, either way
@@ -34,7 +35,7 @@ def bump[Values: (np.ndarray, Tensor)](distances: Values) -> Values:
 
 
 def usable_reach(wanted: np.ndarray | float, move: np.ndarray | float) -> np.ndarray:
-    return np.maximum(np.minimum(wanted, _FARTHEST - move), _STEEPEST * move)
+    return np.maximum(np.minimum(np.maximum(wanted, _GENTLE * move), _FARTHEST - move), _STEEPEST * move)
 
 
 def follow_points(draft: Draft, pairs: PointPairs, reaches: np.ndarray) -> Draft:
@@ -46,7 +47,7 @@ def follow_points(draft: Draft, pairs: PointPairs, reaches: np.ndarray) -> Draft
         # Points that are in place hold still, so they too act on their surroundings if a neighbor pulls at them.
         near = cdist(pairs.fixed_mm, pairs.fixed_mm[missed]).min(1) / draft.unit_mm < 2 * reaches.max()
         move = _carried if misses.max() > _NUDGED_BELOW else _nudged
-        draft, reaches = move(draft, pairs.where(near), reaches[near]), reaches / 2
+        draft, reaches = move(draft, pairs.where(near), reaches[near]), (reaches / 2).clip(_LEAST_REACH)
     return draft
 
 
@@ -77,7 +78,10 @@ def _carried(draft: Draft, pairs: PointPairs, reaches: np.ndarray) -> Draft:
     reaches = usable_reach(reaches, moves)
     patch = draft.patch_round(np.concatenate([pairs.fixed_mm, sources_mm]), max(reaches.max(), _LEAST_REACH))
     starts, ends = patch.local(pairs.fixed_mm), patch.local(sources_mm)
-    steps, cores = max(1, math.ceil((moves / reaches).max() / _STEP_SHARE)), np.maximum(reaches / 3, _STEEPEST * moves)
+    steps, cores = (
+        max(1, math.ceil((moves / reaches).max() / _STEP_SHARE)),
+        np.clip(_GENTLE * moves, reaches / 3, reaches),
+    )
     stride = (ends - starts) / steps
     flow = _spread(patch, starts, stride, reaches, cores)
     for step in range(1, steps):
@@ -105,7 +109,7 @@ def _spread(patch: Patch, places: np.ndarray, moves: np.ndarray, reaches: np.nda
     displacement = torch.zeros_like(patch.field.values)
     for place, strength, reach, core in zip(places, strengths, reaches.tolist(), cores.tolist()):
         box, distances = _distances_within(patch, place, reach)
-        displacement[0, :, *box].addcmul_(strength.view(-1, *[1] * len(box)), _pull(distances, reach, core))
+        displacement[0][(slice(None), *box)].addcmul_(strength.view(-1, *[1] * len(box)), _pull(distances, reach, core))
     return displacement
 
 

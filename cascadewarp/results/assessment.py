@@ -1,13 +1,18 @@
 """The verdict on a delivered transform, with the figures behind it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+import SimpleITK as sitk
 
 from cascadewarp.optimization.agreement import agreement
-from cascadewarp.options import Options
+from cascadewarp.options import Options, Side
 from cascadewarp.recipes.job import Fit
-from cascadewarp.results.report import Verdict
+from cascadewarp.results.deformation import Deformation
+from cascadewarp.results.patch import index_to_lps_mm
+from cascadewarp.results.points import transformed, within
+from cascadewarp.results.report import Report, Verdict
+from cascadewarp.results.uncertainty import ErrorMap
 from cascadewarp.tensors.arrays import to_array
 from cascadewarp.tensors.fields import inside
 from cascadewarp.tensors.filters import resize
@@ -21,6 +26,7 @@ _LEAST_OVERLAP = (0.4, 0.1)  # for ok, and for check
 _MOST_STRETCH = 12  # volume ratio, either way, at the 1st and 99th percentile near the organs
 _MOST_ELONGATION = 1.8
 _MOST_TURN_DEG = 40
+_MOST_LIKELY_ERROR_MM = 2.75  # on pairs made from training images, the most at which no result over 5 mm off passed
 
 
 @dataclass(frozen=True)
@@ -76,6 +82,30 @@ def assess(fit: Fit, affine_mm: np.ndarray, field: Raster | None, options: Optio
     findings += [("ok", sentence) for sentence in fit.remarks]
     magnification = abs(float(np.linalg.det(affine_mm))) * mean_ratio if pair.dimension == 2 else 1.0
     return Assessment(findings, round(overlap, 4), round(agreements[0], 4), magnification)
+
+
+def judged_by_map(report: Report, errors: ErrorMap, deformation: Deformation, masks: dict[Side, sitk.Image]) -> Report:
+    """`check` if one patient's volumes are likely to be several millimeters apart, within the user's masks.
+
+    Two people have no true correspondence, and neither do two projections, so there the criteria alone judge.
+    """
+    if not (report.same_patient and deformation.calibrated):
+        return report
+    points_mm, likely_mm = errors.likely_errors()
+    counted = np.ones(len(points_mm), bool)
+    for side, mask in masks.items():
+        counted &= _in_mask(mask, points_mm if side == "fixed" else deformation.carry_points(points_mm, "moving"))
+    if not counted.any() or (mean_mm := float(likely_mm[counted].mean())) <= _MOST_LIKELY_ERROR_MM:
+        return report
+    sentence = f"The error is likely to be about {mean_mm * errors.scale:.2g} mm on average; the error map shows where."
+    verdict = max(report.verdict, "check", key=_GRADES.index)
+    return replace(report, verdict=verdict, warnings=(*report.warnings, sentence))
+
+
+def _in_mask(mask: sitk.Image, points_mm: np.ndarray) -> np.ndarray:
+    voxels = sitk.GetArrayViewFromImage(mask)
+    indices = transformed(np.linalg.inv(index_to_lps_mm(mask)), points_mm).round().astype(int)
+    return within(mask, points_mm) & (voxels[*indices.clip(0, np.subtract(voxels.shape, 1)).T] != 0)
 
 
 def _turn_and_elongation(affine_mm: np.ndarray) -> tuple[float, float]:

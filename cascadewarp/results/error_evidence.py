@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from cascadewarp.anatomy.counterparts import within_fields_of_view
 from cascadewarp.anatomy.scan import ScanPair
 from cascadewarp.results.deformation import Deformation
 from cascadewarp.tensors.arrays import to_tensor
@@ -23,6 +24,7 @@ _FINEST_MM, _COARSEST_MM, _MOST_VOXELS = {2: 1.5, 3: 2.5}, 10, 600_000
 _WINDOWS_MM = 6, 16  # Gaussian sigmas; at a coarse scale, one and two voxels
 _NOISE = 0.01
 _TISSUE_ABOVE = 0.05
+_LEAST_USUAL_MATCH = 0.3  # a pair that shares less fine detail, as PET and CT do, lacks it nowhere in particular
 _SUMMARIZED = 4  # of a match's features, the first are also averaged over the whole image
 
 
@@ -31,17 +33,23 @@ class Evidence:
     features: Raster  # a channel for each; on the fixed scan, in LPS millimeters
     tissue: Tensor  # from 0 in air to 1
     seen: Tensor  # from 0 where the moving image does not reach to 1
+    match: Tensor  # of fine detail, as a share of what is usual in this pair
 
 
 def gather_evidence(pair: ScanPair, deformation: Deformation) -> Evidence:
     """At three scales and in two windows: how well the images match, and how firmly that holds them in place."""
-    scan, mapping = pair.fixed.intensity, pair.from_patient(deformation.affine_mm, deformation.field)
+    mapping = pair.from_patient(deformation.affine_mm, deformation.field)
+    pair = within_fields_of_view(pair, mapping) if pair.dimension == 3 else pair
+    scan = pair.fixed.intensity
     cells = scan.shape_at(_CELL_MM, most_voxels=_MOST_CELLS)
     finest_mm = max(_FINEST_MM[pair.dimension], scan.spacing_for(_MOST_VOXELS))
     fixed = scan.at_spacing(finest_mm)
     points = mapping.points(fixed.shape)
     warped = sample(pair.moving.intensity.no_finer_than(finest_mm).values, points)
-    images = fixed.with_values(torch.cat([fixed.values, warped, inside(points)], 1))
+    seen = inside(points) * resize(pair.fixed.weight_or_one, fixed.shape)
+    if pair.moving.weight is not None:
+        seen *= sample(pair.moving.weight, points)
+    images = fixed.with_values(torch.cat([fixed.values, warped, seen], 1))
     shades, _, seen = images.resized(cells).values.split(1, 1)
     tissue = (blur(shades, 0.7) > _TISSUE_ABOVE).float()
 
@@ -53,10 +61,11 @@ def gather_evidence(pair: ScanPair, deformation: Deformation) -> Evidence:
             sums = products.blurred(max(window_mm, voxels * spacing_mm)).values
             local.append(resize(_match(sums, spacing_mm), cells))
         overall += [float(weighted_mean(each, tissue * seen)) for each in local[-1].split(1, 1)[:_SUMMARIZED]]
+    match = local[0][:, :1] / overall[0] if overall[0] > _LEAST_USUAL_MATCH else torch.ones_like(seen)
     local += [_strain(mapping, scan, cells), seen, blur(seen, 2), blur(tissue, 1.5)]
     overall += [pair.same_contrast, deformation.field is None, np.log(finest_mm), *_voxel_sizes(pair, deformation)]
     everywhere = to_tensor(overall).view(1, -1, *[1] * len(cells)).expand(-1, -1, *cells)
-    return Evidence(Raster(torch.cat([*local, everywhere], 1), pair.fixed.cube_to_lps_mm), tissue, seen)
+    return Evidence(Raster(torch.cat([*local, everywhere], 1), pair.fixed.cube_to_lps_mm), tissue, seen, match)
 
 
 def _products(images: Raster, same_contrast: bool) -> Raster:

@@ -28,8 +28,10 @@ QUANTILES = 0.5, 0.9
 # In working millimeters
 _SHOWN_MM = 0, 10
 _LEAST_MM, _MOST_MM = 0.2, 50
-_NOTHING_TO_MATCH_MM = 15  # at least, in the air and beyond the other image
+_NOTHING_TO_MATCH_MM = 15  # at least, in the air, beyond the other image, and in a cavity
 _PLACES_APART_MM = 40
+
+_UNMATCHED_BELOW = 0.5  # of the usual match
 _MOST_CELLS = 250_000
 
 
@@ -40,8 +42,8 @@ class ErrorMap:
     raster: Raster  # coarse, over the whole fixed image
     unit: str
     scale: float  # so many of `unit` are a working millimeter
-    expected: float  # the mean, over the tissue that both images show, of the error that is as likely as not
-    _shared: Tensor  # on the grid of `raster`: from 0 to 1 in the tissue that both images show
+    _likely_mm: Tensor  # on the grid of `raster`: the error that is as likely exceeded as not, in working millimeters
+    _shared: Tensor  # likewise: from 0 to 1 in the tissue that both images show
     _apart_mm: float
 
     def at(self, points_mm: np.ndarray) -> np.ndarray:
@@ -53,14 +55,18 @@ class ErrorMap:
         """For a legend that is alike from pair to pair."""
         return _SHOWN_MM[0] * self.scale, _SHOWN_MM[1] * self.scale
 
+    def likely_errors(self) -> tuple[np.ndarray, np.ndarray]:
+        """Points all over the tissue that both images show, and at each the median error in working millimeters."""
+        cells = np.argwhere(to_array(self._shared)[0, 0] > 0.5)
+        return self._centers_mm(cells), to_array(self._likely_mm)[0, 0][*cells.T]
+
     def worst_places_mm(self, count: int = 5) -> np.ndarray:
         """Points of the fixed image, worst first and well apart, in tissue that both images show."""
         shared = blur(self._shared, 1)
         heights = to_array(blur(self.raster.values * self._shared, 1) / shared.clamp(min=1e-6))[0, 0]
         depth = to_array(shared)[0, 0]
         cells = np.argwhere((depth > 0) & (depth >= 0.9 * depth.max()))  # not on the skin, or at the edge of a field
-        cells = cells[np.argsort(-heights[*cells.T], kind="stable")]
-        candidates_mm = transformed(self.raster.cube_to_lps_mm, ((2 * cells + 1) / heights.shape - 1)[:, ::-1])
+        candidates_mm = self._centers_mm(cells[np.argsort(-heights[*cells.T], kind="stable")])
         places = []
         while len(candidates_mm) and len(places) < count:
             places.append(candidates_mm[0])
@@ -76,6 +82,9 @@ class ErrorMap:
         worst = self.worst_places_mm(1).round(1).tolist()
         return {"median": round(median, 2), "p90": round(p90, 2), "worst_mm": worst[0] if worst else None}
 
+    def _centers_mm(self, cells: np.ndarray) -> np.ndarray:
+        return transformed(self.raster.cube_to_lps_mm, ((2 * cells + 1) / self.raster.shape - 1)[:, ::-1])
+
 
 @torch.inference_mode()
 def error_map(fixed: Study, moving: Study, deformation: Deformation, report: Report) -> ErrorMap:
@@ -89,19 +98,18 @@ def error_map(fixed: Study, moving: Study, deformation: Deformation, report: Rep
         likely, bound = blur(logarithms, 0.6).exp_().clamp_(_LEAST_MM, _MOST_MM).split(1, 1)
         shared = evidence.tissue * evidence.seen
         unsupported = 1 - (3 * blur(evidence.tissue, 1)).clamp_(max=1) * (2 * evidence.seen).clamp(max=1)
-        bound = bound.maximum(unsupported * _NOTHING_TO_MATCH_MM)
+        unmatched = (1 - evidence.match / _UNMATCHED_BELOW).clamp_(0, 1)
+        bound = bound.maximum(unsupported.maximum(unmatched) * _NOTHING_TO_MATCH_MM)
 
         whole = Raster(torch.empty(1, 0, *fixed.image.GetSize()[::-1]), cube_to_lps_mm(fixed.image))
         whole = whole.with_values(torch.empty(1, 0, *_shape_over(whole, cells)))
-        bound, in_both = cells.with_values(torch.cat([bound, shared], 1)).sampled_on(whole, outside="border").values[0]
+        layers = cells.with_values(torch.cat([bound, likely, shared], 1)).sampled_on(whole, outside="border")
+        bound, likely, shared = layers.values.split(1, 1)
+        in_scan = cells.with_values(torch.ones_like(evidence.seen)).sampled_on(whole, "nearest").values
     fixed_mm, moving_mm = (abs(np.linalg.det(scan.working_to_lps_mm)) ** (1 / n) for scan in pair.scans)
     scale = float(moving_mm / deformation.unit_mm("moving"))
-    expected = float((likely * shared).sum() / shared.sum()) if shared.any() else _MOST_MM
-    in_scan = cells.with_values(torch.ones_like(shared)).sampled_on(whole, "nearest").values
     raster = whole.with_values(scale * bound.maximum((1 - in_scan) * _NOTHING_TO_MATCH_MM))
-    return ErrorMap(
-        raster, deformation.distance_unit, scale, scale * expected, in_both * in_scan, _PLACES_APART_MM * fixed_mm
-    )
+    return ErrorMap(raster, deformation.distance_unit, scale, likely, shared * in_scan, _PLACES_APART_MM * fixed_mm)
 
 
 def predict(layers: list[Tensor], features: Tensor) -> Tensor:
