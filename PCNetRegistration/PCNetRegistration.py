@@ -11,7 +11,7 @@ from slicer.ScriptedLoadableModule import ScriptedLoadableModule
 if ((checkout := Path(__file__).resolve().parents[1]) / "CascadeWarpLib").is_dir() and str(checkout) not in sys.path:
     sys.path.insert(0, str(checkout))
 
-from CascadeWarpLib.application import layouts, logic, panel, samples, selftest
+from CascadeWarpLib.application import layouts, logic, panel, samples, selftest, walkthroughs
 
 
 class PCNetRegistration(ScriptedLoadableModule):
@@ -41,5 +41,5 @@ class PCNetRegistrationWidget(panel.RegistrationWidget):
     logicClass = PCNetRegistrationLogic
 
 
-class PCNetRegistrationTest(selftest.RegistrationTest):
+class PCNetRegistrationTest(selftest.RegistrationTest, walkthroughs.VolumeWalkthroughs):
     dimension = 3

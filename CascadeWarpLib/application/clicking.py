@@ -14,7 +14,7 @@ from CascadeWarpLib.jobs.registration import MODULE_FOR_DIMENSION
 from CascadeWarpLib.scene import images
 from CascadeWarpLib.scene.results import Result
 
-_TIMEOUT_SECONDS = 300
+_TIMEOUT_SECONDS = 120
 
 
 class PanelTest(ScriptedLoadableModuleTest):
@@ -38,6 +38,17 @@ class PanelTest(ScriptedLoadableModuleTest):
         self.assertTrue(button.enabled, button.objectName)
         button.click()
         self.waitForJob()
+
+    def clickAt(self, viewName: str, pointWorld: np.ndarray) -> None:
+        """With the mouse, in a slice view."""
+        view = self.view(viewName)
+        slicer.util.forceRenderAllViews()
+        xyToWorld = slicer.util.arrayFromVTKMatrix(view.mrmlSliceNode().GetXYToRAS())
+        pixel = np.linalg.solve(xyToWorld, [*pointWorld, 1])[:2].round().astype(int).tolist()
+        interactor = view.sliceView().interactor()
+        interactor.SetEventPosition(*pixel)
+        for event in ("MouseMoveEvent", "MouseMoveEvent", "LeftButtonPressEvent", "LeftButtonReleaseEvent"):
+            interactor.InvokeEvent(event)
 
     def register(self, quality: str = "Standard") -> Result:
         self.ui.quality.currentText = quality

@@ -52,9 +52,6 @@ class Form:
         """For the parameter `name`, whose type says which nodes it lists."""
         return bindSelector(self.add(name, slicer.qMRMLNodeComboBox(), toolTip), name)
 
-    def text(self, name: str) -> qt.QLabel:
-        return wrapping(self.add(name, qt.QLabel()), qt.Qt.PlainText)
-
 
 def bindSelector(selector: slicer.qMRMLNodeComboBox, parameter: str | None) -> slicer.qMRMLNodeComboBox:
     selector.noneEnabled, selector.addEnabled, selector.removeEnabled = parameter is not None, False, False
@@ -82,6 +79,15 @@ def wrapping(label: qt.QLabel, textFormat: int) -> qt.QLabel:
 def setText(label: qt.QLabel, text: str) -> None:
     """An empty label takes no room."""
     label.text, label.visible = text, bool(text)
+
+
+def setItems(box: qt.QComboBox, texts: list[str]) -> None:
+    """Keeps the user's choice if it is still there."""
+    if texts != [box.itemText(index) for index in range(box.count)]:
+        chosen = box.currentText
+        box.clear()
+        box.addItems(texts)
+        box.currentIndex = texts.index(chosen) if chosen in texts else 0
 
 
 def addOptions(form: Form, dimension: int) -> None:

@@ -23,6 +23,9 @@ class Desk:
         self.ui, self.logic, self.changed = ui, logic, changed
         self.parameters: Any = None
         self.runner = Runner(ui, changed)
+        self._captions: list[qt.QLabel] = []
+        ui.tabs.setSizePolicy(qt.QSizePolicy.Preferred, qt.QSizePolicy.Fixed)
+        ui.tabs.connect("currentChanged(int)", self._onTab)
 
     @property
     def result(self) -> Result | None:
@@ -50,9 +53,15 @@ class Desk:
             parameters.fixed, parameters.moving = result.fixed, result.moving
             parameters.resultTransform = result.transform
 
-    def addTab(self, title: str) -> controls.Form:
-        page = qt.QWidget()
+    def addTab(self, title: str, captionName: str = "") -> controls.Form:
+        """Its caption is a label below the tabs, since within them Qt misjudges the height of wrapped text."""
+        page, caption = qt.QWidget(), controls.wrapping(qt.QLabel(), qt.Qt.PlainText)
+        self.ui.resultSection.layout().addWidget(caption)
+        if captionName:
+            setattr(self.ui, captionName, caption)
+        self._captions.append(caption)
         self.ui.tabs.addTab(page, title)
+        self._onTab(self.ui.tabs.currentIndex)
         return controls.Form(self.ui, page)
 
     def action(self, function: Callable[..., object], *arguments: Any) -> Callable[[], None]:
@@ -76,6 +85,18 @@ class Desk:
         """Empty if the user cancels."""
         qt.QApplication.changeOverrideCursor(qt.QCursor(qt.Qt.ArrowCursor))
         return qt.QFileDialog.getSaveFileName(self.ui.tabs, title, name, pattern)
+
+    def askForFolder(self, title: str) -> str:
+        qt.QApplication.changeOverrideCursor(qt.QCursor(qt.Qt.ArrowCursor))
+        return qt.QFileDialog.getExistingDirectory(self.ui.tabs, title)
+
+    def askForExistingFile(self, title: str) -> str:
+        qt.QApplication.changeOverrideCursor(qt.QCursor(qt.Qt.ArrowCursor))
+        return qt.QFileDialog.getOpenFileName(self.ui.tabs, title)
+
+    def _onTab(self, current: int) -> None:
+        for index, caption in enumerate(self._captions):
+            caption.visible = index == current and caption in vars(self.ui).values()
 
     def _run(self, function: Callable[[], object]) -> None:
         self.say()

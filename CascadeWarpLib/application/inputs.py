@@ -24,13 +24,16 @@ class Inputs:
         self._desk, self._show, self._dimension = desk, show, desk.logic.dimension
         self._ui = ui = desk.ui
         self._first: Result | None = None  # of the running job
+        self._suggested: list[slicer.vtkMRMLNode | None] = [None, None]
         self._isUpdating = False
         for selector, parameter in ((ui.fixed, "fixed"), (ui.moving, "moving"), (ui.others, None)):
             selector.nodeTypes, selector.hideChildNodeTypes = ["vtkMRMLScalarVolumeNode"], choosing.NO_IMAGES
             selector.showChildNodeTypes = True
             controls.bindSelector(selector, parameter)
-        self.form = controls.Form(ui, ui.advancedSection)
-        controls.addOptions(self.form, self._dimension)
+        form = controls.Form(ui, ui.advancedSection)
+        controls.addOptions(form, self._dimension)
+        toolTip = _("Say which device will do the work and why, and test it on the examples.")
+        form.row(form.button("doctorButton", _("Check this computer"), toolTip, desk.action(self._onDoctor)))
         ui.others.connect("checkedNodesChanged()", self._onOthersTicked)
         ui.registerButton.connect("clicked()", self._onRegister)
         ui.phasesButton.connect("clicked()", self._onPhases)
@@ -46,9 +49,14 @@ class Inputs:
     def suggest(self) -> None:
         """Fills empty selectors with images of the right kind, and with a segmentation."""
         parameters, scene = self._desk.parameters, slicer.mrmlScene
-        if None in parameters.pair() and self._desk.result is None:
-            loaded = choosing.loadedImages(scene, self._dimension)
-            parameters.fixed, parameters.moving = choosing.suggestPair(loaded, *parameters.pair())
+        if self._desk.result is None and self._desk.isIdle:
+            # An earlier suggestion gives way when a later study is loaded. The user's own choice does not.
+            own = [None if chosen is offered else chosen for chosen, offered in zip(parameters.pair(), self._suggested)]
+            pair = choosing.suggestPair(choosing.loadedImages(scene, self._dimension), *own)
+            self._suggested = [None if chosen else offered for chosen, offered in zip(own, pair)]
+            if pair != parameters.pair():
+                with slicer.util.NodeModify(parameters):
+                    parameters.fixed, parameters.moving = pair
         if parameters.carried is None:
             parameters.carried = scene.GetFirstNodeByClass("vtkMRMLSegmentationNode")
 
@@ -83,7 +91,10 @@ class Inputs:
         for selector, hidden in (
             (ui.fixed, pictures),
             (ui.moving, pictures),
-            (ui.carried, [node for node in pictures if node is not parameters.carried]),
+            *(
+                (getattr(ui, name), [node for node in pictures if node is not parameters.getValue(name)])
+                for name in ("carried", "fixedMask", "movingMask", "fixedLabels", "movingLabels")
+            ),
             (ui.others, [node for node in volumes if node not in candidates]),
         ):
             if list(selector.sortFilterProxyModel().hiddenNodeIDs) != (ids := [node.GetID() for node in hidden]):
@@ -123,7 +134,7 @@ class Inputs:
         return volume if parameters.fixed and findSequence(volume) else None
 
     def _start(self, begin: Callable[[], Job[Any]]) -> None:
-        self._first = None
+        self._first, self._suggested = None, [None, None]
         self.say("")
         self._desk.say()
         self._ui.advancedSection.collapsed = True  # or the verdict would be out of sight
@@ -155,6 +166,12 @@ class Inputs:
 
     def say(self, richText: str) -> None:
         controls.setText(self._ui.messageLabel, richText)
+
+    def _onDoctor(self) -> None:
+        self._ui.advancedSection.collapsed = True
+        self._desk.start(
+            self._desk.logic.diagnose(), lambda found: self.say(summary.describeDiagnosis(found["ok"], found["lines"]))
+        )
 
     def _onExample(self) -> None:
         parameters = self._desk.parameters

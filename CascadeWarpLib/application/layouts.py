@@ -200,9 +200,39 @@ def showTable(table: slicer.vtkMRMLTableNode, dimension: int) -> None:
         manager.tableWidget(index).tableView().resizeColumnsToContents()
 
 
+def showChart(chart: slicer.vtkMRMLPlotChartNode | None) -> None:
+    manager = slicer.app.layoutManager()
+    for index in range(manager.plotViewCount):
+        manager.plotWidget(index).mrmlPlotViewNode().SetPlotChartNodeID(chart and chart.GetID())
+
+
+def zoomOn(view: slicer.qMRMLSliceWidget, pointWorld: list[float] | None, fieldMm: float) -> None:
+    """An axial slice round a point, or without one the whole image."""
+    node = view.mrmlSliceNode()
+    node.SetOrientationToAxial()
+    _fit(view, view.mrmlSliceCompositeNode().GetNodeReference("backgroundVolume"))
+    if pointWorld is not None:
+        sliceToWorld = views.Viewpoint.of(node).sliceToWorld
+        sliceToWorld[:3, 3] = pointWorld
+        views.Viewpoint(sliceToWorld, (0, 0, 0), (fieldMm, fieldMm)).apply(node)
+
+
 def centerOn(pointWorld: Iterable[float]) -> None:
     for view in visibleViews():
         view.mrmlSliceNode().JumpSliceByCentering(*pointWorld)
+
+
+def shownSlices(result: Result) -> list[views.Viewpoint]:
+    """The different slices of a result's fixed volume that are on screen."""
+    if images.dimensionOf(result.fixed) != 3:
+        return []
+    nodes = [
+        view.mrmlSliceNode()
+        for view in visibleViews()
+        if view.mrmlSliceCompositeNode().GetNodeReference("backgroundVolume") in (result.fixed, result.warped)
+    ]
+    distinct = {(views.Viewpoint.of(node).plane, round(node.GetSliceOffset(), 2)): node for node in nodes}
+    return list(map(views.Viewpoint.of, distinct.values()))
 
 
 def picture() -> qt.QPixmap:

@@ -7,16 +7,22 @@ from typing import Any
 import slicer
 from slicer.ScriptedLoadableModule import ScriptedLoadableModuleLogic
 
+from cascadewarp.worker.messages import Message
 from CascadeWarpLib.application import layouts
 from CascadeWarpLib.application.dependencies import ensureTorch, hasTorch
 from CascadeWarpLib.application.parameters import Parameters
 from CascadeWarpLib.jobs.analysis import Analysis
+from CascadeWarpLib.jobs.breathing import Breathing
 from CascadeWarpLib.jobs.client import Worker
-from CascadeWarpLib.jobs.job import Job
+from CascadeWarpLib.jobs.correction import Corrections
+from CascadeWarpLib.jobs.followup import FollowUp
+from CascadeWarpLib.jobs.job import Job, Request, Steps
 from CascadeWarpLib.jobs.phases import PhaseResult, startPhases
 from CascadeWarpLib.jobs.registration import Results, checkInputs, startRegistration, startRegistrations
 from CascadeWarpLib.scene import choosing, review, views
 from CascadeWarpLib.scene.results import Result
+
+_corrections: dict[slicer.vtkMRMLTransformNode, Corrections] = {}
 
 
 @functools.cache
@@ -91,6 +97,31 @@ class RegistrationLogic(ScriptedLoadableModuleLogic):
         """Carries data across a result, inverts it, and makes its tables and its report."""
         ensureTorch()
         return Analysis(sharedWorker(), result)
+
+    def corrections(self, result: Result) -> Corrections:
+        """Corrects a result by its guides, with undo and redo."""
+        for transform in [each for each in _corrections if each.GetScene() is None]:
+            del _corrections[transform]
+        return _corrections.setdefault(result.transform, Corrections(sharedWorker(), result))
+
+    def followUp(self, fixed: slicer.vtkMRMLScalarVolumeNode) -> FollowUp:
+        """Follows lesions over `fixed` and the scans that are registered to it."""
+        ensureTorch()
+        return FollowUp(sharedWorker(), fixed)
+
+    def breathing(self, transforms: slicer.vtkMRMLSequenceNode) -> Breathing:
+        """Tracks a contour through the phases that `registerPhases` registered, and maps their ventilation."""
+        ensureTorch()
+        return Breathing(sharedWorker(), transforms)
+
+    def diagnose(self) -> Job[dict[str, Any]]:
+        """Which device will be used and why, checked on the examples: `ok`, and `lines` of text."""
+
+        def steps() -> Steps[dict[str, Any]]:
+            return (yield Request(Message("doctor"))).values
+
+        ensureTorch()
+        return Job(sharedWorker(), steps(), ())
 
     def show(self, result: Result | PhaseResult) -> None:
         """Shows a radiograph in one view that faces it, and a volume in three."""

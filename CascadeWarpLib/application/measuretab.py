@@ -72,7 +72,9 @@ class MeasureTab:
 
     def _onReport(self, result: Result) -> None:
         if path := self._desk.askForFile(_("Save report"), "report.html", "*.html"):
-            job = self._desk.logic.analyze(result).saveReport(path, **self._desk.parameters.scoring())
+            job = self._desk.logic.analyze(result).saveReport(
+                path, layouts.shownSlices(result), **self._desk.parameters.scoring()
+            )
             self._desk.start(job, lambda _path: self._desk.say(_("Saved the report as {path}.").format(path=path)))
 
     def _showTable(self, table: slicer.vtkMRMLTableNode) -> None:

@@ -11,10 +11,13 @@ from slicer.util import VTKObservationMixin
 
 from CascadeWarpLib.application import controls, layouts
 from CascadeWarpLib.application.carrytab import CarryTab
+from CascadeWarpLib.application.correcttab import CorrectTab
 from CascadeWarpLib.application.desk import Desk
 from CascadeWarpLib.application.inputs import Inputs
+from CascadeWarpLib.application.lesiontab import LesionTab
 from CascadeWarpLib.application.logic import RegistrationLogic, sharedWorker
 from CascadeWarpLib.application.measuretab import MeasureTab
+from CascadeWarpLib.application.phasesection import PhaseSection
 from CascadeWarpLib.application.resultlist import ResultList
 from CascadeWarpLib.application.reviewtab import ReviewTab
 from CascadeWarpLib.scene import choosing, colors, nodes, views
@@ -41,7 +44,7 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         panel = slicer.util.loadUI(str(Path(__file__).parents[1] / "Resources" / "UI" / "Panel.ui"))
         panel.minimumWidth = _NARROWEST_PIXELS
         self.layout.addWidget(panel)
-        self.layout.addStretch(1)
+        panel.layout().addStretch(1)
         self.ui = ui = slicer.util.childWidgetVariables(panel)
         for label in (ui.obstacleLabel, ui.stageLabel):
             controls.wrapping(label, qt.Qt.PlainText)
@@ -54,7 +57,11 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self._review = ReviewTab(desk)
         self._inputs = Inputs(desk, self._review.showNew)
         self._results = ResultList(desk, self._review.showChosen)
-        self._parts: list[Any] = [self._inputs, self._results, self._review, CarryTab(desk), MeasureTab(desk)]
+        self._parts: list[Any] = [self._inputs, self._results, self._review, PhaseSection(desk)]
+        self._mouseUsers: list[Any] = [LesionTab(desk)] if self.logic.dimension == 3 else []
+        self._parts += [CarryTab(desk), MeasureTab(desk)]
+        self._mouseUsers.append(CorrectTab(desk, self._review))
+        self._parts += self._mouseUsers
         keys = {
             "PgUp": desk.action(self._results.step, -1),
             "PgDown": desk.action(self._results.step, 1),
@@ -90,6 +97,7 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
 
     def exit(self) -> None:
         self._review.stopFlicker()
+        self._releaseMouse()
         if self._probe is not None:
             self._probe.collapsed, self._probe = False, None
         for shortcut in self.shortcuts.values():
@@ -117,6 +125,10 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         shortcut.connect("activated()", action)
         return shortcut
 
+    def _releaseMouse(self) -> None:
+        for part in self._mouseUsers:
+            part.release()
+
     def _connectParameters(self, *_event: object) -> None:
         self._disconnectParameters()
         parameters: Any = self.logic.getParameterNode()
@@ -138,6 +150,7 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
 
     def _onSceneStartClose(self, *_event: object) -> None:
         self._review.release()
+        self._releaseMouse()
         self.runner.cancel()
         self._inputs.say("")
         self.desk.say()

@@ -35,7 +35,7 @@ class ReviewTab:
         self._flicker = qt.QTimer(desk.ui.tabs)
         self._flicker.timeout.connect(self._onFlickerStep)
 
-        form, on = desk.addTab(_("Review")), desk.onResult
+        form, on = desk.addTab(_("Review"), "captionLabel"), desk.onResult
         self._viewButtons = {
             view: form.button(f"{view.name.lower()}Button", text, toolTip, on(self.showView, view), checkable=True)
             for view, (text, toolTip) in _VIEWS.items()
@@ -73,7 +73,6 @@ class ReviewTab:
         opacity.connect("valueChanged(int)", lambda percent: views.setOpacity(slicer.mrmlScene, percent / 100))
         toolTip = _("Save the views as they are on screen.")
         form.row(opacity, buttons[9], form.button("pictureButton", _("Save picture"), toolTip, on(self._onPicture)))
-        form.row(form.text("captionLabel"))
 
     def update(self) -> None:
         ui, result = self._ui, self._desk.result
@@ -140,9 +139,9 @@ class ReviewTab:
         self._view = view
         if (lacking := view.lacks(result)) and self._desk.isIdle:
             job = self._desk.logic.analyze(result).addImages(*lacking)
-            self._desk.start(job, lambda _result: self._display(view, result, opacity))
+            self._desk.start(job, lambda _result: self.display(view, result, opacity))
         else:
-            self._display(view, result, opacity)
+            self.display(view, result, opacity)
 
     def flicker(self, result: Result) -> None:
         if self._flicker.isActive():
@@ -160,13 +159,15 @@ class ReviewTab:
         self.stopFlicker()
         self._updateLinks(None)
 
-    def toggleReading(self, result: Result) -> None:
+    def toggleReading(self, result: Result, view: View | None = None) -> None:
         if layouts.isReading():
-            layouts.leaveOwnLayout()
+            self._leaveLinked(result)
             return
-        self._openLinked(layouts.READING, result, View.SUBTRACTION if View.SUBTRACTION.suits(result) else View.FUSION)
+        usual = View.SUBTRACTION if View.SUBTRACTION.suits(result) else View.FUSION
+        self._openLinked(layouts.READING, result, view if view is View.ERROR else usual)
 
-    def _display(self, view: View, result: Result, opacity: float | None) -> None:
+    def display(self, view: View, result: Result, opacity: float | None = None) -> None:
+        """As `showView`, with the images that there are."""
         if layouts.isComparing() or layouts.isFollowingLesion():
             layouts.showLinked(layouts.READING, result.fixed, lambda: views.show(result, view))
         elsewhere = not layouts.isOnScreen(result.displayable("fixed"), result.warped, *self._warpedOf(result))
@@ -178,19 +179,23 @@ class ReviewTab:
 
     def _openLinked(self, layout: int, result: Result, view: View) -> None:
         if not layouts.isOnScreen(result.displayable("fixed"), result.warped):
-            self._display(view, result, None)
+            self.display(view, result, None)
         layouts.showLinked(layout, result.fixed, lambda: views.show(result, view))
         self.showView(view, result)
 
+    def _leaveLinked(self, result: Result) -> None:
+        layouts.leaveOwnLayout()
+        layouts.showImage(result.displayable("fixed"), fit=False)
+
     def _onSideBySide(self, result: Result) -> None:
         if layouts.current() == layouts.SIDE_BY_SIDE:
-            layouts.leaveOwnLayout()
+            self._leaveLinked(result)
         else:
             self._openLinked(layouts.SIDE_BY_SIDE, result, View.BLEND)
 
     def _onCompare(self, result: Result) -> None:
         if layouts.isComparing():
-            layouts.leaveOwnLayout()
+            self._leaveLinked(result)
         else:
             self.stopFlicker()
             layouts.showStudies(result.displayable("fixed"), self._comparable(result))
@@ -216,7 +221,7 @@ class ReviewTab:
         for name, text in (
             (views.CURRENT, result.fixed.GetName()),
             (views.PRIOR, result.caption + ("\n" + _("not registered") if result.failed else "")),
-            (views.REVIEW, _VIEWS[shown][0] if shown in _VIEWS else ""),
+            (views.REVIEW, _VIEWS[shown][0] if shown in _VIEWS else _("Error map") if shown else ""),
             (views.BEFORE, _("Before")),
             (views.AFTER, _("After")),
         ):
@@ -224,13 +229,14 @@ class ReviewTab:
 
     def _updateLinks(self, result: Result | None) -> None:
         wanted = []
-        if result is not None and (layouts.isReading() or layouts.isComparing()):
-            wanted = self._comparable(result) if layouts.isComparing() else [result]
-        if (volumes := [each.warped for each in wanted]) != self._linked:
+        role = "moving" if layouts.isFollowingLesion() else "warped"
+        if result is not None and (layouts.isReading() or layouts.isComparing() or role == "moving"):
+            wanted = [result] if layouts.isReading() else self._comparable(result)
+        if (volumes := [getattr(each, role) for each in wanted]) != self._linked:
             self._linked = volumes
             if self._links is not None:
                 self._links.end()
-            self._links = Links(wanted) if wanted else None
+            self._links = Links(wanted, role) if wanted else None
 
     def _comparable(self, result: Result) -> list[Result]:
         return [each for each in choosing.usableResults(result.fixed) if each.warped is not None]

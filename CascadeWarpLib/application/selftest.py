@@ -120,6 +120,12 @@ class RegistrationTest(Walkthroughs):
         other = slicer.util.getModuleWidget(MODULE_FOR_DIMENSION[otherDimension]).ui
         self.assertEqual((other.fixed.currentNode(), other.moving.currentNode()), (fixed, moving))
 
+    def test_theDoctorNamesTheDevice(self) -> None:
+        if self.dimension == 3:
+            self.skipTest("It is the same in both modules.")
+        self.clickAndWait(self.ui.doctorButton)
+        self.assertIn("cpu: ", self.ui.messageLabel.text, self.ui.noteLabel.text)
+
     def test_longNamesDoNotWidenThePanel(self) -> None:
         self.register("Fast")
         self.ui.advancedSection.collapsed = False

@@ -12,6 +12,7 @@ from CascadeWarpLib.jobs.client import WorkerError
 from CascadeWarpLib.jobs.job import CanceledError
 from CascadeWarpLib.jobs.phases import PhaseResult
 from CascadeWarpLib.jobs.registration import Results
+from CascadeWarpLib.scene import guides
 from CascadeWarpLib.scene.results import Result
 from CascadeWarpLib.scene.views import View
 
@@ -58,11 +59,27 @@ def describeRefusals(outcome: Results) -> str:
     return _paragraphs(_RED, _("Not all were registered."), reasons)
 
 
+def describeGuides(result: Result, hasNew: bool) -> str:
+    found = guides.read(result)
+    if not found:
+        if result.failed:
+            return _("Three pairs of points, far apart, give it a new start.")
+        return _("Where the match is wrong, add a pair of points and click Correct.")
+    names = [_("{count} pairs of points").format(count=len(found.fixed))] * (len(found.fixed) > 1)
+    names += [_("one pair of points")] * (len(found.fixed) == 1) + list(found.segments)
+    pattern = _("Guides: {names}. Click Correct to apply them.") if hasNew else _("Corrected by {names}.")
+    return pattern.format(names=", ".join(names))
+
+
 def describePhases(result: PhaseResult) -> str:
     verdicts = Counter(report["verdict"] for report in result.reports.values())
     color = _RED if verdicts["failed"] else _AMBER if verdicts["check"] else _GREEN
     headline = _("Phases: {ok} registered, {check} to check, {failed} failed.").format_map(verdicts)
     return _paragraphs(color, headline, [_("Created the sequence '{name}'.").format(name=result.transforms.GetName())])
+
+
+def describeDiagnosis(ok: bool, lines: list[str]) -> str:
+    return _paragraphs(_GREEN if ok else _AMBER, lines[-1], lines[:-1])
 
 
 def describeError(error: Exception, headline: str) -> str:

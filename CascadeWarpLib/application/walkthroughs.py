@@ -5,7 +5,8 @@ import slicer
 
 from CascadeWarpLib.application import layouts
 from CascadeWarpLib.application.clicking import PanelTest, difference
-from CascadeWarpLib.scene import views
+from CascadeWarpLib.scene import guides, images, lesions, views
+from CascadeWarpLib.scene.review import worstPlaces
 
 
 class Walkthroughs(PanelTest):
@@ -49,9 +50,63 @@ class Walkthroughs(PanelTest):
         ui.deleteButton.click()
         self.assertEqual((ui.resultList.topLevelItemCount, self.widget.result.moving.GetName()), (1, "older"))
 
+    def test_theWorstPlaceIsFoundCorrectedUndoneAndSaved(self) -> None:
+        ui, result = self.ui, self.register("Fast")
+        self.clickAndWait(ui.worstButton)
+        self.assertTrue(ui.errorButton.checked)
+        place = views.Viewpoint.of(self.view("Red").mrmlSliceNode()).centerWorld
+        np.testing.assert_allclose(place, worstPlaces(result)[0][0], atol=0.1)
+
+        ui.pairButton.click()
+        self.clickAt(views.CURRENT, place)
+        self.waitUntil(lambda: "view 2" in ui.guidesLabel.text)
+        self.clickAt(views.PRIOR, np.add(place, (6, 0, 0)))
+        self.waitUntil(lambda: ui.correctButton.enabled)
+        self.assertAlmostEqual(self.guideGapMm(), 6, delta=2)
+        self.clickAndWait(ui.correctButton)
+        self.assertLess(self.guideGapMm(), 1.5, ui.noteLabel.text)
+        self.assertTrue(ui.errorButton.checked)
+        self.clickAndWait(ui.undoButton)
+        self.assertEqual((result.report.get("guides"), ui.correctButton.enabled), (None, False))
+        self.clickAndWait(ui.redoButton)
+        self.saveCloseAndReload()
+        self.assertLess(self.guideGapMm(), 1.5)
+        self.assertIn("Corrected by one pair", ui.guidesLabel.text)
+
+    def guideGapMm(self) -> float:
+        nodes = (guides.pointsOf(self.widget.result, side) for side in ("fixed", "moving"))
+        return float(np.linalg.norm(np.subtract(*(node.GetNthControlPointPositionWorld(0) for node in nodes if node))))
+
     def addPrior(self, name: str, shiftMm: float) -> slicer.vtkMRMLScalarVolumeNode:
         """The example's prior once more, lying a little to the side."""
         prior = slicer.modules.volumes.logic().CloneVolume(self.moving, name)
         prior.SetOrigin(np.add(prior.GetOrigin(), (shiftMm, 0, 0)))
         self.waitUntil(lambda: self.ui.allButton.visible)
         return prior
+
+
+class VolumeWalkthroughs(PanelTest):
+    def test_aNoduleIsClickedMeasuredAndRepainted(self) -> None:
+        from cascadewarp.examples import NODULE_CUBE  # not at the top, which would slow the start of Slicer
+
+        ui = self.ui
+        self.register("Fast")
+        size = np.array(self.fixed.GetImageData().GetDimensions())
+        ijk = (np.multiply(NODULE_CUBE, (1, 1, -1)) + 1) / 2 * (size - 1)
+        nodule = np.array(images.ijkToLocal(self.fixed).MultiplyPoint([*ijk, 1])[:3])
+        layouts.centerOn(nodule)
+        ui.lesionButton.click()
+        self.clickAt("Red", nodule)
+        self.waitUntil(lambda: layouts.isFollowingLesion() or ui.noteLabel.text)
+        self.waitForJob()
+        (lesion,) = lesions.allLesions(slicer.mrmlScene)
+        before = lesion.stored["rows"]
+        self.assertEqual([row["status"] for row in before], ["not yet present", "measured"])
+
+        ui.paintButton.click()
+        self.clickAt(views.STUDY_VIEWS[1], np.add(nodule, (11, 0, 0)))
+        self.waitUntil(lambda: lesion.stored["rows"] != before or ui.noteLabel.text)
+        self.assertEqual(lesion.stored["rows"][1]["status"], "outlined", ui.noteLabel.text)
+        self.assertEqual(slicer.app.layoutManager().tableWidget(0).tableView().mrmlTableNode(), lesion.table)
+        self.saveCloseAndReload()
+        self.waitUntil(lambda: "Lesion 1" in ui.lesionLabel.text)

@@ -1,5 +1,6 @@
 """What can be made of a result: carried copies, the inverse, tables and the report. The engine does the work."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +11,15 @@ from cascadewarp.files.folders import new_file
 from cascadewarp.results import sheets
 from cascadewarp.results.quality import quality_table
 from CascadeWarpLib.i18n import tr as _
-from CascadeWarpLib.jobs import outputs
+from CascadeWarpLib.jobs import exchange, outputs
 from CascadeWarpLib.jobs.client import Worker
 from CascadeWarpLib.jobs.job import Job, Request, Steps
 from CascadeWarpLib.jobs.subjects import Arrays, Subject, addSegments
-from CascadeWarpLib.scene import carried, placement, results, transforms
+from CascadeWarpLib.scene import carried, frames, placement, results, transforms
 from CascadeWarpLib.scene.nodes import newTable
 from CascadeWarpLib.scene.placement import PlacedImage
 from CascadeWarpLib.scene.results import Result
+from CascadeWarpLib.scene.views import Viewpoint
 
 type Node = slicer.vtkMRMLNode
 
@@ -61,11 +63,26 @@ class Analysis:
         """`scoring` may be `fixedLabels`, `movingLabels`, `fixedLandmarks` and `movingLandmarks`."""
         return self._start(self._quality(scoring))
 
-    def saveReport(self, path: str | Path, **scoring: Node | None) -> Job[Path]:
-        """Writes the report as one HTML file. `scoring` is as for `quality`."""
+    def saveReport(self, path: str | Path, slices: Sequence[Viewpoint] = (), **scoring: Node | None) -> Job[Path]:
+        """Writes the report as one HTML file. `slices` are those to show, and `scoring` is as for `quality`."""
         if Path(path).suffix.lower() not in (".html", ".htm"):
             raise InputError(_("A report is a web page; give it a name that ends in .html."))
-        return self._start(self._saveReport(Path(path), scoring))
+        return self._start(self._saveReport(Path(path), slices, scoring))
+
+    def loadRadiotherapy(self, path: str | Path) -> Job[Node]:
+        """Loads an RT Structure Set, DICOM SEG or RT Dose beside the image that it belongs to."""
+        return self._start(exchange.load(self._result, Path(path)))
+
+    def exportDicom(self, folder: str | Path, data: Sequence[Node] = ()) -> Job[list[str]]:
+        """Writes the result, with segmentations and doses, for the fixed image's study. Gives sentences about it."""
+        self._refuseFailed()
+        self._refuseEdited()
+        return self._start(exchange.exportDicom(self._result, Path(folder), list(data)))
+
+    def saveField(self, path: str | Path) -> Job[Path]:
+        """Writes the transform as a displacement field on the fixed image's grid."""
+        self._refuseFailed()
+        return self._start(exchange.saveField(self._result, Path(path)))
 
     def _carry(self, node: Node, to: str) -> Steps[Node]:
         copy = yield from outputs.carry(self._result, Subject.of(self._result), node, to)
@@ -85,16 +102,18 @@ class Analysis:
         answer = yield self._scoringRequest("volumes", scoring)
         rows = answer.values["rows"]
         table = newTable(sheets.volume_table(rows))
-        sentences = sheets.growth_sentences(rows, self._result.report.get("days_apart"))
-        table.SetDescription("\n".join(sentences))
+        if (report := self._result.report).get("same_patient") is not False:
+            table.SetDescription("\n".join(sheets.growth_sentences(rows, report.get("days_apart"))))
         return results.attach(self._result, "volumes", table)
 
     def _quality(self, scoring: dict[str, Node | None]) -> Steps[slicer.vtkMRMLTableNode]:
         answer = yield self._scoringRequest("quality", scoring, page=False)
         return results.attach(self._result, "quality", newTable(quality_table(answer.values["record"])))
 
-    def _saveReport(self, path: Path, scoring: dict[str, Node | None]) -> Steps[Path]:
-        answer = yield self._scoringRequest("quality", scoring, page=True)
+    def _saveReport(self, path: Path, slices: Sequence[Viewpoint], scoring: dict[str, Node | None]) -> Steps[Path]:
+        grid = self._images["fixed"].grid
+        through = [{each.plane: frames.pointsToEngine(each.centerWorld[None], grid)[0].tolist()} for each in slices]
+        answer = yield self._scoringRequest("quality", scoring, page=True, slices=through)
         with new_file(path, overwrite=True) as file:
             file.write_text(answer.values["page"], encoding="utf-8")
         return path
@@ -102,13 +121,7 @@ class Analysis:
     def _scoringRequest(self, kind: str, scoring: dict[str, Node | None], **values: Any) -> Request:
         if unknown := scoring.keys() - {side + what for side in self._images for what in ("Labels", "Landmarks")}:
             raise TypeError(f"There is no argument {', '.join(unknown)}.")
-        self._checkVoxels()
-        if placement.isEdited(*self._images.values()):
-            text = _(
-                "'{name}' was edited, so the verdict is no longer its own; "
-                "register again with it as the start transform, under Advanced."
-            )
-            raise InputError(text.format(name=self._result.transform.GetName()))
+        self._refuseEdited()
         arrays: Arrays = {}
         for side, image in self._images.items():
             if (segments := scoring.get(f"{side}Labels")) is not None:
@@ -140,6 +153,15 @@ class Analysis:
     def _checkVoxels(self) -> None:
         for image in self._images.values():
             image.checkVoxels()
+
+    def _refuseEdited(self) -> None:
+        self._checkVoxels()
+        if placement.isEdited(*self._images.values()):
+            text = _(
+                "'{name}' was edited, so the verdict is no longer its own; "
+                "register again with it as the start transform, under Advanced."
+            )
+            raise InputError(text.format(name=self._result.transform.GetName()))
 
     def _refuseFailed(self) -> None:
         if self._result.failed:

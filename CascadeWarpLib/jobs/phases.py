@@ -1,5 +1,6 @@
 """A 4D CT: every phase of a sequence is registered to one image, which gives a sequence of transforms."""
 
+import json
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,6 +15,8 @@ from CascadeWarpLib.jobs.subjects import Study
 from CascadeWarpLib.scene import transforms
 from CascadeWarpLib.scene.nodes import addBeside, copyDisplay, copyOf, newTable, nodesOfClass
 from CascadeWarpLib.scene.placement import Placed
+
+_ATTRIBUTE, _REFERENCE_ROLE = "CascadeWarp.Phases", "CascadeWarp.reference"
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,40 @@ def findSequence(
             if sequence is not None and sequence.GetNumberOfDataNodes() > 1:
                 return browser, sequence
     return None
+
+
+def latestMoves(volume: slicer.vtkMRMLVolumeNode | None) -> slicer.vtkMRMLSequenceNode | None:
+    """The transforms that were last found for the sequence that `volume` shows."""
+    if (found := findSequence(volume)) is None:
+        return None
+    sequences = nodesOfClass("vtkMRMLSequenceNode", found[0].GetScene())
+    own = [each for each in sequences if each.GetAttribute(_ATTRIBUTE) and found[0].IsSynchronizedSequenceNode(each)]
+    return own[-1] if own else None
+
+
+def stored(moves: slicer.vtkMRMLSequenceNode) -> dict[str, Any]:
+    """Where the "fixed" image and the other "phases" lay, and which of them "failed"."""
+    if not (text := moves.GetAttribute(_ATTRIBUTE)):
+        raise InputError(_("Register the phases again, with no non-linear transform over them."))
+    return json.loads(text)
+
+
+def referenceOf(moves: slicer.vtkMRMLSequenceNode) -> slicer.vtkMRMLScalarVolumeNode | None:
+    return moves.GetNodeReference(_REFERENCE_ROLE)
+
+
+def browserOf(moves: slicer.vtkMRMLSequenceNode) -> slicer.vtkMRMLSequenceBrowserNode:
+    browsers = nodesOfClass("vtkMRMLSequenceBrowserNode", moves.GetScene())
+    return next(browser for browser in browsers if browser.IsSynchronizedSequenceNode(moves))
+
+
+def sequenceLike(sequence: slicer.vtkMRMLSequenceNode) -> slicer.vtkMRMLSequenceNode:
+    """Empty, with the same kind of index."""
+    new = slicer.vtkMRMLSequenceNode()
+    new.SetIndexName(sequence.GetIndexName())
+    new.SetIndexUnit(sequence.GetIndexUnit())
+    new.SetIndexType(sequence.GetIndexType())
+    return new
 
 
 def startPhases(
@@ -60,10 +97,8 @@ def _steps(
     if fixed is moving:
         onScreen = browser.GetMasterSequenceNode().GetNthIndexValue(browser.GetSelectedItemNumber())
 
-    study, moves = Study.of(Placed.onScreen(reference)), slicer.vtkMRMLSequenceNode()
-    moves.SetIndexName(sequence.GetIndexName())
-    moves.SetIndexUnit(sequence.GetIndexUnit())
-    moves.SetIndexType(sequence.GetIndexType())
+    study, moves = Study.of(Placed.onScreen(reference)), sequenceLike(sequence)
+    places: dict[str, Any] = {}
     reports: dict[str, dict[str, Any]] = {}
     rows = [[_("Phase"), _("Verdict"), _("Remarks")]]
     for index, (value, phase) in enumerate(phases.items()):
@@ -75,6 +110,7 @@ def _steps(
             pair, title = Pair(study, phase, **options), _("Phase {phase}").format(phase=value)
             answer = yield replace(pair.request(), title=title, span=(index / len(phases), (index + 1) / len(phases)))
             node.CopyContent(pair.transformNode(answer))
+            places[value] = _describe(pair.moving)
             reports[value] = report = answer.values["report"]
             rows.append([value, report["verdict"], " ".join(report["warnings"])])
         moves.SetDataNodeAtValue(node, value)
@@ -83,14 +119,25 @@ def _steps(
         fixed = _addReference(reference, fixed, onScreen or "")
     names = {"moving": sequence.GetName(), "fixed": fixed.GetName()}
     name = _("Transforms {moving} to {fixed}").format_map(names)
-    if any(report["verdict"] == "failed" for report in reports.values()):
+    if failed := [value for value, report in reports.items() if report["verdict"] == "failed"]:
         name = _("FAILED {name}").format(name=name)
     addBeside(moves, fixed, name)
+    if None not in places.values():
+        moves.SetAttribute(
+            _ATTRIBUTE, json.dumps({"fixed": study.placed.describe(), "phases": places, "failed": failed})
+        )
+        moves.SetNodeReferenceID(_REFERENCE_ROLE, fixed.GetID())
     proxy = addBeside(slicer.vtkMRMLTransformNode(), fixed, _("{name}, current phase").format(name=name))
     browser.AddProxyNode(proxy, moves, False)
     transforms.setImages(proxy, fixed, moving)
     table = addBeside(newTable(rows), fixed, _("Verdicts {moving} to {fixed}").format_map(names))
     return PhaseResult(moves, fixed, table, reports)
+
+
+def _describe(phase: Placed) -> dict[str, Any] | None:
+    if phase.toWorld is None:
+        return None
+    return {"size": phase.grid.sizeIjk, "ijkToWorld": phase.grid.ijkToWorld.tolist(), "toWorld": phase.toWorld.tolist()}
 
 
 def _addReference(

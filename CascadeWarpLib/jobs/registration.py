@@ -88,7 +88,7 @@ class Pair:
         self.subject = Subject(fixed, Study.of(Placed.onScreen(moving)))
         self.fixed, self.moving = fixed.placed, self.subject.moving.placed
         self.sides = {"fixed": self.fixed.describe(), "moving": self.moving.describe()}
-        self._worldToMoving = transforms.worldToLocal(images.anchor(moving))
+        self._worldToMoving = self.moving.worldToAnchor
         self._arrays: Arrays = {}
         for side, mask, image in (("fixed", fixedMask, self.fixed), ("moving", movingMask, self.moving)):
             if mask is not None:
@@ -140,7 +140,7 @@ def _register(pair: Pair, fullJacobian: bool, sibling: Result | None = None) -> 
     copies = list(dict.fromkeys(copy for result in superseded for copy in carried.copiesOf(result)))
     result = results.addResult(pair.transformNode(answer), answer.values["report"], fixed, moving)
     placement.store(result, pair.sides, answer.arrays)
-    results.addImages(result, answer.arrays, pair.fixed.grid)
+    results.addImages(result, answer, pair.fixed.grid)
     if not result.failed:
         carried.markOutdated(copies, result)
     yield Interim(result)

@@ -19,6 +19,7 @@ from CascadeWarpLib.i18n import tr as _
 from CascadeWarpLib.jobs.job import Request
 from CascadeWarpLib.scene import dicom, frames, labels, placement
 from CascadeWarpLib.scene.images import Grid
+from CascadeWarpLib.scene.outlines import Outline
 from CascadeWarpLib.scene.placement import Placed, PlacedImage
 from CascadeWarpLib.scene.results import Result
 
@@ -74,7 +75,7 @@ class Subject:
         """`others` are further subjects, whose `keys` are among the `values`."""
         parts = [(each.fixed.supply, each.moving.supply, each.result) for each in (self, *others)]
         supplies = {supply.values["key"]: supply for part in parts for supply in part if supply is not None}
-        return Request(Message(kind, {"keys": self.keys} | values, arrays or {}), supplies)
+        return Request(Message(kind, {"keys": self.keys} | values, {} if arrays is None else arrays), supplies)
 
 
 def readLayers(
@@ -83,16 +84,35 @@ def readLayers(
     """As `labels.readLayers`, on the grid of the image that the node lies with."""
     layers, segments = labels.readLayers(node, image.nodeToWorld(node), image.grid, visibleOnly)
     if not any(layer.any() for layer in layers):
-        text = _("'{name}' shows no segment within '{image}'; check which image it belongs to.")
-        raise InputError(text.format(name=node.GetName(), image=image.volume.GetName()))
+        raise noSegment(node, image)
     return layers, segments
+
+
+def noSegment(node: slicer.vtkMRMLNode, image: Placed) -> InputError:
+    text = _("'{name}' shows no segment within '{image}'; check which image it belongs to.")
+    return InputError(text.format(name=node.GetName(), image=image.volume.GetName()))
 
 
 def addSegments(arrays: Arrays, name: str, node: slicer.vtkMRMLNode, image: Placed) -> list[list[Any]]:
     """Adds the layers of the visible segments to a request's arrays, and returns the list that goes in its values."""
     layers, segments = readLayers(node, image, visibleOnly=True)
     arrays |= layerArrays(name, layers, image.grid)
-    return [[segment.layer, segment.value, segment.name] for segment in segments]
+    return [
+        [segment.layer, segment.value, segment.name, segment.original and segment.original.GetColor()]
+        for segment in segments
+    ]
+
+
+def addOutlines(arrays: Arrays, name: str, found: list[Outline]) -> list[list[Any]]:
+    """As `addSegments`, with each a small layer of its own."""
+    for index, outline in enumerate(found):
+        arrays |= frames.toEngine(f"{name}.{index}", outline.voxels, outline.grid)
+    return [[index, 1, outline.name, outline.color] for index, outline in enumerate(found)]
+
+
+def takeOutline(arrays: Arrays, name: str, like: Grid) -> Outline | None:
+    """One that the worker has sent for the image on `like`; None if there is none, or it is empty."""
+    return Outline(*frames.fromEngine(name, arrays, like)) if name in arrays and arrays[name].any() else None
 
 
 def layerArrays(name: str, layers: list[np.ndarray], grid: Grid) -> Arrays:

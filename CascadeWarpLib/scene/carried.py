@@ -9,13 +9,12 @@ import vtk
 from CascadeWarpLib.i18n import tr as _
 from CascadeWarpLib.scene import images, nodes
 from CascadeWarpLib.scene.points import readPoints
-from CascadeWarpLib.scene.results import Result
+from CascadeWarpLib.scene.results import OUTDATED, Result
 
 type Node = slicer.vtkMRMLNode
 
 _COPIES_ROLE, _SOURCE_ROLE, _IMAGE_ROLE = "CascadeWarp.carried", "CascadeWarp.carriedFrom", "CascadeWarp.liesWith"
 _CONTENT_ATTRIBUTE = "CascadeWarp.CarriedContent"
-_OUTDATED = _("OUTDATED ")
 
 
 def sideOf(node: Node, result: Result) -> str | None:
@@ -42,7 +41,7 @@ def add(copy: Node, source: Node, image: slicer.vtkMRMLVolumeNode, result: Resul
     nodes.copyDisplay(source, nodes.addBeside(copy, image, name))
     setImage(copy, image)
     copy.SetNodeReferenceID(_SOURCE_ROLE, source.GetID())
-    copy.SetAttribute(_CONTENT_ATTRIBUTE, _content(copy))
+    copy.SetAttribute(_CONTENT_ATTRIBUTE, content(copy))
     result.transform.AddNodeReferenceID(_COPIES_ROLE, copy.GetID())
 
 
@@ -54,18 +53,22 @@ def markOutdated(copies: list[Node], result: Result) -> None:
     """Hands copies that another transform made over to `result`, under a name that says so."""
     for copy in copies:
         if not isOutdated(copy):
-            copy.SetName(_OUTDATED + copy.GetName())
+            copy.SetName(OUTDATED + copy.GetName())
     nodes.setReferenced(result.transform, _COPIES_ROLE, copies)
 
 
 def isOutdated(copy: Node) -> bool:
-    return copy.GetName().startswith(_OUTDATED)
+    return copy.GetName().startswith(OUTDATED)
+
+
+def sourceOf(copy: Node) -> Node | None:
+    return copy.GetNodeReference(_SOURCE_ROLE)
 
 
 def renewableSource(copy: Node) -> Node | None:
     """What to carry again in place of an outdated copy; None if it is gone, or if the user has edited the copy."""
-    unedited = copy.GetParentTransformNode() is None and copy.GetAttribute(_CONTENT_ATTRIBUTE) == _content(copy)
-    return copy.GetNodeReference(_SOURCE_ROLE) if isOutdated(copy) and unedited else None
+    unedited = copy.GetParentTransformNode() is None and copy.GetAttribute(_CONTENT_ATTRIBUTE) == content(copy)
+    return sourceOf(copy) if isOutdated(copy) and unedited else None
 
 
 def renew(copy: Node, fresh: Node) -> None:
@@ -75,16 +78,16 @@ def renew(copy: Node, fresh: Node) -> None:
         copy.CopyContent(fresh)
         for name, text in attributes.items():
             copy.SetAttribute(name, text)
-        copy.SetName(copy.GetName().removeprefix(_OUTDATED))
-    copy.SetAttribute(_CONTENT_ATTRIBUTE, _content(copy))
+        copy.SetName(copy.GetName().removeprefix(OUTDATED))
+    copy.SetAttribute(_CONTENT_ATTRIBUTE, content(copy))
 
 
-def _content(node: Node) -> str:
+def content(node: Node) -> str:
     """A checksum that saving and loading leave alone, and that an edit changes."""
     parts: list[object]
     if node.IsA("vtkMRMLSegmentationNode"):
         segments = map(node.GetSegmentation().GetSegment, node.GetSegmentation().GetSegmentIDs())
-        parts = [(each.GetName(), _filledVoxels(each)) for each in segments]
+        parts = [(each.GetName(), *_sizeAndCenter(each)) for each in segments]
     elif node.IsA("vtkMRMLVolumeNode"):
         parts = [sorted(zlib.crc32(np.ascontiguousarray(each)) for each in slicer.util.arrayFromVolume(node))]
     elif node.IsA("vtkMRMLModelNode") or node.GetNumberOfDefinedControlPoints() == node.GetNumberOfControlPoints() > 0:
@@ -94,11 +97,21 @@ def _content(node: Node) -> str:
     return str(zlib.crc32(repr(parts).encode()))
 
 
-def _filledVoxels(segment: slicer.vtkSegment) -> int:
+def _sizeAndCenter(segment: slicer.vtkSegment) -> list[int]:
+    """In voxels, and in micrometers."""
     labelmap = segment.GetRepresentation(slicer.vtkSegmentationConverter.GetBinaryLabelmapRepresentationName())
-    if labelmap is None or not labelmap.GetNumberOfPoints():
-        return 0
-    return int(np.count_nonzero(images.arrayFromImageData(labelmap) == segment.GetLabelValue()))
+    if labelmap is None or labelmap.IsEmpty():
+        return [0]
+    inside = images.arrayFromImageData(labelmap) == segment.GetLabelValue()
+    if not (count := np.count_nonzero(inside)):
+        return [0]
+    profiles = (inside.sum(axes) for axes in ((0, 1), (0, 2), (1, 2)))
+    centerIjk = [
+        start + each @ np.arange(len(each)) / count for start, each in zip(labelmap.GetExtent()[::2], profiles)
+    ]
+    toWorld = vtk.vtkMatrix4x4()
+    labelmap.GetImageToWorldMatrix(toWorld)
+    return [int(count), *(round(1000 * each) for each in toWorld.MultiplyPoint([*centerIjk, 1])[:3])]
 
 
 def _isOrNames(node: Node, image: slicer.vtkMRMLVolumeNode) -> bool:

@@ -5,12 +5,13 @@ import slicer
 
 from cascadewarp.results import palettes
 from CascadeWarpLib.i18n import tr as _
+from CascadeWarpLib.scene.images import dimensionOf
 from CascadeWarpLib.scene.nodes import nodesOfClass
 
 type Volume = slicer.vtkMRMLScalarVolumeNode
 
-_ERROR = palettes.Palette({0: (20, 90, 200), 2: (40, 190, 110), 5: (250, 220, 40), 10: (220, 20, 20)})
 _TABLE_ATTRIBUTE = "CascadeWarp.Palette"
+_PET_WINDOW = 5  # times the body's usual uptake, which is about the customary SUV from 0 to 5
 _SAMPLES = 100_000
 
 
@@ -38,20 +39,21 @@ def displayJacobian(jacobian: Volume, dimension: int) -> None:
     _displayMap(jacobian, palettes.JACOBIAN, _("Jacobian"), title, labels=7, labelFormat="%.2f")
 
 
-def displayUncertainty(uncertainty: Volume, calibrated: bool) -> None:
-    title = _("Possible error (mm)") if calibrated else _("Possible error (pixels)")
-    _displayMap(uncertainty, _ERROR, _("Error"), title, labels=6, labelFormat="%.0f")
+def displayUncertainty(uncertainty: Volume, window: tuple[float, float], unit: str) -> None:
+    title = _("Possible error ({unit})").format(unit=unit)
+    _displayMap(uncertainty, palettes.ERROR, _("Error"), title, labels=6, labelFormat="%.1f")
+    uncertainty.GetDisplayNode().SetWindowLevelMinMax(*window)
 
 
 def displayVentilation(ventilation: Volume) -> None:
-    title = _("Air gained, as a share of the size in exhale")
-    _displayMap(ventilation, palettes.VENTILATION, _("Ventilation"), title, labels=6, labelFormat="%.1f")
+    title = _("Expansion")
+    _displayMap(ventilation, palettes.VENTILATION, _("Ventilation"), title, labels=6, labelFormat="%.2f")
 
 
 def displayFusion(fusion: Volume, isPet: bool, window: tuple[float, float]) -> None:
-    """In color, and clear where it is darkest. A PET gets a window of its own, from no uptake to its hot spots."""
-    if isPet and (uptake := (sample := sampleValues(fusion))[sample > 0]).size:
-        window = 0, float(np.percentile(uptake, 99.8))
+    """In color, and clear where it is darkest. A PET gets a window of its own, in which ordinary tissue is dark."""
+    if isPet and (uptake := (sample := sampleValues(fusion))[sample > sample.mean()]).size:
+        window = 0, _PET_WINDOW * float(np.median(uptake))
     display = addDisplay(fusion, *window)
     palette, name = (palettes.HEAT, _("Heat")) if isPet else (palettes.AMBER, _("Amber"))
     display.SetAndObserveColorNodeID(_colorTable(fusion.GetScene(), palette, name).GetID())
@@ -101,7 +103,7 @@ def _displayMap(
         legend.SetNumberOfLabels(labels)
         legend.SetLabelFormat(labelFormat)
         legend.SetPosition(0.99, 0.6)
-        legend.SetSize(0.065, 0.55)
+        legend.SetSize(0.05 if dimensionOf(volume) == 2 else 0.065, 0.55)  # the text follows the width
         for text in (legend.GetTitleTextProperty(), legend.GetLabelTextProperty()):
             text.SetFontFamilyToArial()
 

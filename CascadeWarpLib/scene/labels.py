@@ -1,4 +1,4 @@
-"""Segmentations and label maps as layers of voxels, and back."""
+"""Segmentations and label maps as layers of voxels."""
 
 from dataclasses import dataclass
 
@@ -24,9 +24,16 @@ class Segment:
 
 
 def readLayers(
-    node: slicer.vtkMRMLDisplayableNode, toWorld: vtk.vtkAbstractTransform, grid: Grid, visibleOnly: bool = True
+    node: slicer.vtkMRMLDisplayableNode,
+    toWorld: vtk.vtkAbstractTransform,
+    grid: Grid,
+    visibleOnly: bool = True,
+    only: str | None = None,
 ) -> tuple[list[np.ndarray], list[Segment]]:
-    """Voxels [k, j, i] on `grid`, and the segments in them. Segments that overlap lie in different layers."""
+    """Voxels [k, j, i] on `grid`, and the segments in them. Segments that overlap lie in different layers.
+
+    `only` is the id of the one segment to read.
+    """
     if not node.IsA("vtkMRMLSegmentationNode"):
         layers = [_onGrid(node.GetImageData(), images.ijkToLocal(node), toWorld, grid)]
         return layers, [Segment(0, int(value), None) for value in np.unique(layers[0][layers[0] != 0])]
@@ -34,7 +41,7 @@ def readLayers(
     segmentation, display = copy.GetSegmentation(), node.GetDisplayNode()
     segmentation.DeepCopy(node.GetSegmentation())
     for segmentId in segmentation.GetSegmentIDs():
-        if visibleOnly and display and not display.GetSegmentVisibility(segmentId):
+        if only not in (None, segmentId) or (visibleOnly and display and not display.GetSegmentVisibility(segmentId)):
             segmentation.RemoveSegment(segmentId)
     if not segmentation.GetNumberOfSegments() or not copy.CreateBinaryLabelmapRepresentation():
         return [], []
@@ -61,25 +68,6 @@ def readMask(mask: slicer.vtkMRMLDisplayableNode, grid: Grid) -> np.ndarray:
         text = _("The mask '{name}' covers no part of its image; show a segment that does, or choose no mask.")
         raise InputError(text.format(name=mask.GetName()))
     return inside.view(np.uint8)
-
-
-def newSegmentation(layers: list[np.ndarray], segments: list[Segment], grid: Grid) -> slicer.vtkMRMLSegmentationNode:
-    """A new node, not yet in a scene, with these voxels under the names, colors and terminology of `segments`."""
-    labelmaps = [slicer.vtkOrientedImageData() for _layer in layers]
-    for labelmap, layer in zip(labelmaps, layers):
-        labelmap.ShallowCopy(images.imageDataFromArray(layer))
-        labelmap.SetImageToWorldMatrix(slicer.util.vtkMatrixFromArray(grid.ijkToWorld))
-    node, converter = slicer.vtkMRMLSegmentationNode(), slicer.vtkSegmentationConverter
-    node.GetSegmentation().SetConversionParameter(
-        converter.GetReferenceImageGeometryParameterName(), converter.SerializeImageGeometry(labelmaps[0])
-    )
-    for segment in segments:
-        copy = slicer.vtkSegment()
-        copy.DeepCopyMetadata(segment.original)
-        copy.SetLabelValue(segment.value)
-        copy.AddRepresentation(_LABELMAP, labelmaps[segment.layer])
-        node.GetSegmentation().AddSegment(copy, segment.id)
-    return node
 
 
 def _onGrid(

@@ -11,15 +11,17 @@ from CascadeWarpLib.scene.results import Result
 class Links:
     """Links the warped images of `results` with their fixed image, and the crosshair with the mouse, until `end`."""
 
-    def __init__(self, results: list[Result]) -> None:
+    def __init__(self, results: list[Result], role: str = "warped") -> None:
+        """With the `role` "moving" it is the moving images' windows, and not the cursor, since they lie elsewhere."""
         self._observed: list[tuple[vtk.vtkObject, int]] = []
         self._applying = False
-        self._ranges = _equivalentRanges(results)
+        self._ranges = _equivalentRanges(results, role)
         for display in self._ranges:
             self._observe(display, vtk.vtkCommand.ModifiedEvent, self._onWindow)
         if self._ranges:
             self._onWindow(next(iter(self._ranges)))
-        self._crosshair = results[0].transform.GetScene().GetFirstNodeByClass("vtkMRMLCrosshairNode")
+        scene = results[0].transform.GetScene()
+        self._crosshair = scene.GetFirstNodeByClass("vtkMRMLCrosshairNode") if role == "warped" else None
         if self._crosshair is not None:
             self._modeBefore = self._crosshair.GetCrosshairMode()
             self._observe(self._crosshair, self._crosshair.CursorPositionModifiedEvent, self._onCursor)
@@ -58,19 +60,21 @@ class Links:
             crosshair.SetCrosshairRAS(position)
 
 
-def _equivalentRanges(results: list[Result]) -> dict[slicer.vtkMRMLScalarVolumeDisplayNode, tuple[float, float]]:
-    """For the fixed image and then each warped one of its contrast, two values that should look alike in all."""
+def _equivalentRanges(
+    results: list[Result], role: str
+) -> dict[slicer.vtkMRMLScalarVolumeDisplayNode, tuple[float, float]]:
+    """For the fixed image and then each other one of its contrast, two values that should look alike in all."""
     fixed = results[0].displayable("fixed")
     if fixed.GetDisplayNode() is None:
         return {}
     ranges = {fixed.GetDisplayNode(): _range(fixed)}
     for result in results:
-        report = result.report
-        if result.warped is None or result.moving is None or not report["same_contrast"]:
+        report, display = result.report, getattr(result, role) and getattr(result, role).GetDisplayNode()
+        if display is None or result.moving is None or not report["same_contrast"]:
             continue
         # Hounsfield units mean the same everywhere. Other values depend on the exposure or the scanner's gain.
         dark, bright = _range(fixed if report.get("modalities") == ["CT", "CT"] else result.displayable("moving"))
-        ranges[result.warped.GetDisplayNode()] = (bright, dark) if len(report["negatives"]) == 1 else (dark, bright)
+        ranges[display] = (bright, dark) if len(report["negatives"]) == 1 else (dark, bright)
     return ranges
 
 

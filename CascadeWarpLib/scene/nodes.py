@@ -62,9 +62,18 @@ def putInFolder(node: slicer.vtkMRMLNode, name: str) -> None:
     hierarchy.SetItemParent(item, folder)
 
 
-def remove(node: slicer.vtkMRMLStorableNode) -> None:
+def renameFolder(node: slicer.vtkMRMLNode, name: str) -> None:
+    """The one that `putInFolder` made, unless the user has renamed it."""
+    hierarchy = node.GetScene().GetSubjectHierarchyNode()
+    folder = hierarchy.GetItemParent(hierarchy.GetItemByDataNode(node))
+    if hierarchy.GetItemAttribute(folder, _GIVEN_NAME_ATTRIBUTE) == hierarchy.GetItemName(folder):
+        hierarchy.SetItemName(folder, name)
+        hierarchy.SetItemAttribute(folder, _GIVEN_NAME_ATTRIBUTE, name)
+
+
+def remove(node: slicer.vtkMRMLNode) -> None:
     """With its display and storage nodes."""
-    scene, helpers = node.GetScene(), [node.GetStorageNode()]
+    scene, helpers = node.GetScene(), [node.GetStorageNode()] if node.IsA("vtkMRMLStorableNode") else []
     hierarchy = scene.GetSubjectHierarchyNode()
     item = hierarchy.GetItemByDataNode(node)
     folder = item and hierarchy.GetItemParent(item)
@@ -104,12 +113,18 @@ def copyDisplay(source: slicer.vtkMRMLDisplayableNode, target: slicer.vtkMRMLDis
 def newTable(rows: list[list[str]]) -> slicer.vtkMRMLTableNode:
     """A read-only table, not yet in a scene. The first row is the header."""
     table = slicer.vtkMRMLTableNode()
+    fillTable(table, rows)
+    table.SetUseColumnTitleAsColumnHeader(True)
+    table.SetLocked(True)
+    return table
+
+
+def fillTable(table: slicer.vtkMRMLTableNode, rows: list[list[str]]) -> None:
+    content = vtk.vtkTable()
     for title, *cells in zip(*rows):
         column = vtk.vtkStringArray()
         column.SetName(title)
         for cell in cells:
             column.InsertNextValue(cell)
-        table.AddColumn(column)
-    table.SetUseColumnTitleAsColumnHeader(True)
-    table.SetLocked(True)
-    return table
+        content.AddColumn(column)
+    table.SetAndObserveTable(content)

@@ -66,6 +66,13 @@ class Placed:
             return images.localToWorld(self.volume)
         return images.chain(slicer.util.vtkMatrixFromArray(self.toWorld))
 
+    @property
+    def worldToAnchor(self) -> vtk.vtkGeneralTransform:
+        """A snapshot."""
+        if self.toWorld is None:
+            return transforms.worldToLocal(self.volume)
+        return images.chain(slicer.util.vtkMatrixFromArray(np.linalg.inv(self.toWorld)))
+
     def nodeToWorld(self, node: slicer.vtkMRMLTransformableNode) -> vtk.vtkAbstractTransform:
         """Places other data that lie with this image: as on screen, unless they went along when it was moved."""
         anchor, parent = images.anchor(self.volume), node.GetParentTransformNode()
@@ -144,6 +151,13 @@ def isEdited(fixed: PlacedImage, moving: PlacedImage) -> bool:
         np.allclose(transformPoints(way, probes), expected, rtol=0, atol=moving.toleranceMm)
         for way in _fixedToMoving(fixed, moving)
     )
+
+
+def toMoving(result: Result, pointWorld: np.ndarray) -> np.ndarray:
+    """Where a point of the fixed or the warped image lay on the moving one."""
+    fixed, moving = PlacedImage.of(result, "fixed"), PlacedImage.of(result, "moving")
+    node = transforms.createTransformNode(transformArrays(fixed, moving), fixed.grid, moving.grid)
+    return transformPoints(node.GetTransformFromParent(), np.array([pointWorld]))[0]
 
 
 def whyOutdated(result: Result) -> str:

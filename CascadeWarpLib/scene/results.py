@@ -4,13 +4,13 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import slicer
 
 from cascadewarp.results import sheets
+from cascadewarp.worker.messages import Message
 from CascadeWarpLib.i18n import tr as _
 from CascadeWarpLib.scene import colors, frames, nodes, transforms
-from CascadeWarpLib.scene.images import Grid, grayCopy, newVolume
+from CascadeWarpLib.scene.images import Grid, dimensionOf, grayCopy, newVolume
 from CascadeWarpLib.scene.nodes import nodesOfClass
 
 _NAMES = {
@@ -19,7 +19,7 @@ _NAMES = {
     "jacobian": _("Jacobian {moving} to {fixed}"),
     "overlay": _("Jacobian overlay {moving} to {fixed}"),
     "subtraction": _("{fixed} minus warped {moving}"),
-    "uncertainty": _("Possible error {moving} to {fixed}"),
+    "uncertainty": _("Error map {moving} to {fixed}"),
     "fixedGray": _("{fixed} in gray"),
     "movingGray": _("{moving} in gray"),
     "checkerboard": _("Checkerboard of {fixed} and warped {moving}"),
@@ -28,7 +28,10 @@ _NAMES = {
     "volumes": _("Change in size from {fixed} to {moving}"),
     "quality": _("Quality {moving} to {fixed}"),
 }
-_REPORT_ATTRIBUTE = "CascadeWarp.Report"
+_REPORT_ATTRIBUTE, _FACTS_ATTRIBUTE = "CascadeWarp.Report", "CascadeWarp.Facts"
+
+GUIDE_ROLES = {"fixed": "CascadeWarp.fixedGuides", "moving": "CascadeWarp.movingGuides"}
+OUTDATED = _("OUTDATED ")  # begins the name of what an earlier transform made
 
 
 def _role(output: str) -> str:
@@ -129,15 +132,13 @@ def addResult(
     """Adds the transform in a folder of its own beside the fixed volume, in place of the pair's earlier results."""
     earlier = resultsOfPair(fixed, moving)
     result = Result(fixed.GetScene().AddNode(transform))
-    setReport(result, report)
+    transform.SetAttribute(_REPORT_ATTRIBUTE, json.dumps(report))
     transforms.setImages(transform, fixed, moving)
     for old in earlier:
         if (old.failed or not result.failed) and not _isKept(old):
             removeResult(old)
     nodes.addBeside(transform, fixed, _name(result, "transform"))
-    nodes.putInFolder(
-        transform, _marked(result, _("{title} on {fixed}").format(title=result.title, fixed=fixed.GetName()))
-    )
+    nodes.putInFolder(transform, _folderName(result))
     for side, image in (("fixed", fixed), ("moving", moving)):
         # With an alpha channel, Slicer shows gray as cyan, and color as black once anything is in front of it.
         if image.GetImageData().GetNumberOfScalarComponents() in (2, 4):
@@ -146,22 +147,35 @@ def addResult(
     return result
 
 
-def setReport(result: Result, report: dict[str, Any]) -> None:
+def setTransform(result: Result, node: slicer.vtkMRMLTransformNode, report: dict[str, Any], keep: list[str]) -> None:
+    """Gives a result the content of `node`, and drops what was made with the old one, but for the outputs to `keep`."""
+    if (inverse := result.inverse) is not None:  # it may be the parent of other data
+        inverse.SetName(OUTDATED + inverse.GetName())
+    for name in _NAMES.keys() - {"transform", "fixedGray", "movingGray", *keep}:
+        detach(result, name)
+    result.transform.SetAndObserveTransformFromParent(node.GetTransformFromParent())
     result.transform.SetAttribute(_REPORT_ATTRIBUTE, json.dumps(report))
+    for name in _NAMES:  # it may have failed, or no longer
+        if (output := getattr(result, name)) is not None and not nodes.isRenamed(output):
+            nodes.giveName(output, _name(result, name), output.GetScene())
+    nodes.renameFolder(result.transform, _folderName(result))
 
 
-def addImages(result: Result, arrays: dict[str, np.ndarray], fixedGrid: Grid) -> None:
-    """Adds the worker's images. Each is taken out of `arrays` as it is copied, so that it is not in memory twice."""
-    for name in [name for name in _NAMES if name in arrays]:
-        volume = attach(result, name, newVolume(*frames.fromEngine(name, arrays, fixedGrid)))
-        if name == "warped":
-            colors.displayWarped(volume, result.moving, oppositePolarity=len(result.report["negatives"]) == 1)
-        elif name == "subtraction":
-            colors.displaySubtraction(volume)
-        elif name == "uncertainty":
-            colors.displayUncertainty(volume, result.report["calibrated"])
+def addImages(result: Result, answer: Message, fixedGrid: Grid) -> None:
+    """Adds the worker's images. Each is taken out of `answer` as it is copied, so that it is not in memory twice."""
+    for name in [name for name in _NAMES if name in answer.arrays]:
+        volume, facts = newVolume(*frames.fromEngine(name, answer.arrays, fixedGrid)), answer.values["facts"][name]
+        if (earlier := getattr(result, name)) is not None and not nodes.isRenamed(earlier):
+            earlier.CopyOrientation(volume)  # the same node, which keeps its window and its place in the views
+            earlier.SetAndObserveImageData(volume.GetImageData())
         else:
-            colors.displayJacobian(volume, fixedGrid.dimension)
+            _display(result, name, attach(result, name, volume), facts)
+        getattr(result, name).SetAttribute(_FACTS_ATTRIBUTE, json.dumps(facts))
+
+
+def factsOf(volume: slicer.vtkMRMLScalarVolumeNode) -> dict[str, Any]:
+    """What the worker said of one of a result's images."""
+    return json.loads(volume.GetAttribute(_FACTS_ATTRIBUTE) or "{}")
 
 
 def attach(result: Result, output: str, node: slicer.vtkMRMLNode) -> slicer.vtkMRMLNode:
@@ -190,7 +204,7 @@ def detach(result: Result, output: str) -> None:
 
 
 def removeResult(result: Result) -> None:
-    for node in result.outputs:
+    for node in filter(None, (*map(result.transform.GetNodeReference, GUIDE_ROLES.values()), *result.outputs)):
         nodes.remove(node)
 
 
@@ -198,9 +212,24 @@ def isRenamed(result: Result) -> bool:
     return any(map(nodes.isRenamed, result.outputs))
 
 
+def _display(result: Result, name: str, volume: slicer.vtkMRMLScalarVolumeNode, facts: dict[str, Any]) -> None:
+    if name == "warped":
+        colors.displayWarped(volume, result.moving, oppositePolarity=len(result.report["negatives"]) == 1)
+    elif name == "subtraction":
+        colors.displaySubtraction(volume)
+    elif name == "uncertainty":
+        colors.displayUncertainty(volume, facts["window"], facts["unit"])
+    else:
+        colors.displayJacobian(volume, dimensionOf(volume))
+
+
 def _name(result: Result, output: str) -> str:
     moving = result.moving.GetName() if result.moving else _("moving")
     return _marked(result, _NAMES[output].format(fixed=result.fixed.GetName(), moving=moving))
+
+
+def _folderName(result: Result) -> str:
+    return _marked(result, _("{title} on {fixed}").format(title=result.title, fixed=result.fixed.GetName()))
 
 
 def _marked(result: Result, name: str) -> str:
@@ -208,12 +237,17 @@ def _marked(result: Result, name: str) -> str:
 
 
 def _isKept(result: Result) -> bool:
-    """Whether the user has renamed an output, or has other data that depend on one."""
+    """Whether the user has renamed an output, has placed guides, or has other data that depend on one."""
     outputs = result.outputs
-    return isRenamed(result) or any(
-        node.HasNodeReferenceID(node.GetNthNodeReferenceRole(index), output.GetID())
-        for node in nodesOfClass("vtkMRMLStorableNode", result.transform.GetScene())
-        if node not in outputs
-        for index in range(node.GetNumberOfNodeReferenceRoles())
-        for output in outputs
+    isGuided = any(map(result.transform.GetNodeReference, GUIDE_ROLES.values()))
+    return (
+        isRenamed(result)
+        or isGuided
+        or any(
+            node.HasNodeReferenceID(node.GetNthNodeReferenceRole(index), output.GetID())
+            for node in nodesOfClass("vtkMRMLStorableNode", result.transform.GetScene())
+            if node not in outputs
+            for index in range(node.GetNumberOfNodeReferenceRoles())
+            for output in outputs
+        )
     )

@@ -6,7 +6,7 @@ import vtk
 
 from cascadewarp.results import palettes
 from CascadeWarpLib.i18n import tr as _
-from CascadeWarpLib.scene import colors, images, nodes, placement, results
+from CascadeWarpLib.scene import colors, frames, images, nodes, placement, results
 from CascadeWarpLib.scene.results import Result
 from CascadeWarpLib.scene.views import View, isFixedInColor
 
@@ -23,6 +23,15 @@ def prepare(result: Result, view: View) -> None:
         _updateCheckerboard(result)
     elif view is View.FUSION and result.fusion is None:
         _addFusion(result)
+
+
+def worstPlaces(result: Result) -> list[tuple[np.ndarray, str]]:
+    """By its error map, where a result is least sure: each a point in the world, and the error there with its unit."""
+    facts, grid = results.factsOf(result.uncertainty), placement.PlacedImage.of(result, "fixed").grid
+    return [
+        (frames.pointsFromEngine(np.array([point]), grid)[0], f"{error:.1f} {facts['unit']}")
+        for point, error in facts["worst"]
+    ]
 
 
 def _updateCheckerboard(result: Result) -> None:

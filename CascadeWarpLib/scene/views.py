@@ -67,13 +67,13 @@ def show(result: Result, view: View, opacity: float | None = None) -> None:
     opacity = _OPACITY.get(view, 0.5) if opacity is None else opacity
     back = result.warped if view is View.FUSION and isFixedInColor(result) else fixed
     showVolumes(scene, back, front, opacity)
-    for name, each in (
+    for name, (behind, inFront) in (
         (CURRENT, (fixed, None)),
         (PRIOR, (result.displayable("moving") if result.failed else result.warped, None)),
         (BEFORE, (fixed, result.displayable("moving"))),
     ):
         if (layers := layersOf(scene, name)) is not None:
-            setLayers(layers, *each, opacity)  # Slicer passes any opacity on to the linked views
+            setLayers(layers, behind, inFront, opacity)  # Slicer passes any opacity on to the linked views
 
 
 def showCarried(copy: slicer.vtkMRMLNode, original: slicer.vtkMRMLNode, image: slicer.vtkMRMLVolumeNode) -> None:
@@ -158,6 +158,11 @@ class Viewpoint:
     @property
     def centerWorld(self) -> np.ndarray:
         return (self.sliceToWorld @ [*self.panMm, 1])[:3]
+
+    @property
+    def plane(self) -> str:
+        """The nearest of the three."""
+        return ("sagittal", "coronal", "axial")[np.abs(self.sliceToWorld[:3, 2]).argmax()]
 
     def apply(self, view: slicer.vtkMRMLSliceNode, imageExtentMm: float = np.inf) -> None:
         """The view may have another shape. It then shows at least as much of the image."""

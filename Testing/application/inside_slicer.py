@@ -1,8 +1,10 @@
-"""Run by Slicer: the two self-tests, and what only a freshly started application can show."""
+"""Run by Slicer: the self-tests, the walk-throughs, and what only a freshly started application can show."""
 
+import importlib
 import sys
 import time
 import unittest
+from pathlib import Path
 
 import slicer
 
@@ -33,7 +35,9 @@ slicer.util.selectModule("CABNRegistration")
 assert slicer.util.getModuleWidget("CABNRegistration").ui.fixed.currentNode() is result.fixed
 assert engineStarts(120), "with a pair, the engine must start ahead of the click"
 
-suite = unittest.TestSuite(map(unittest.defaultTestLoader.loadTestsFromModule, (CABNRegistration, PCNetRegistration)))
+sys.path.append(str(Path(CABNRegistration.__file__).parents[1] / "Testing" / "application"))
+modules = CABNRegistration, PCNetRegistration, importlib.import_module("manual")
+suite = unittest.TestSuite(map(unittest.defaultTestLoader.loadTestsFromModule, modules))
 outcome = unittest.TextTestRunner(verbosity=2).run(suite)
 assert outcome.wasSuccessful()
 assert outcome.testsRun

@@ -5,6 +5,7 @@ import SimpleITK as sitk
 from scenes import AS_PNG, addVolume, matrix, waves
 
 from cascadewarp.worker.conversion import image_arrays, take_image, transform_arrays
+from cascadewarp.worker.messages import Message
 from CascadeWarpLib.scene import frames, images, placement, transforms
 from CascadeWarpLib.scene.placement import Placed
 from CascadeWarpLib.scene.results import addImages, addResult
@@ -68,7 +69,7 @@ def addKnownResult(fixed, moving, affineOnly=False, report=REPORT):
     result = addResult(node, report, fixed, moving)
     placement.store(result, {side: each.describe() for side, each in placed.items()}, arrays)
     for name, image in (("warped", warped), ("jacobian", warped * 0 + 1), ("subtraction", warped - 3)):
-        addImages(result, image_arrays(name, image), grids[0])
+        addImages(result, Message("result", {"facts": {name: {}}}, image_arrays(name, image)), grids[0])
     return result
 
 

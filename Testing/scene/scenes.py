@@ -17,7 +17,7 @@ def newScene():
     scene.RegisterNodeClass(slicer.vtkMRMLColorLegendDisplayNode())
     slicer.vtkMRMLColorLogic().SetMRMLScene(scene)  # adds the default color tables
     slicer.vtkSlicerSegmentationsModuleLogic().SetMRMLScene(scene)  # registers the conversions between representations
-    slicer.vtkSlicerMarkupsLogic().SetMRMLScene(scene)  # registers their storage
+    scene.RegisterNodeClass(slicer.vtkMRMLMarkupsJsonStorageNode())
     return scene
 
 

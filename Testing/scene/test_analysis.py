@@ -108,7 +108,8 @@ def test_overlapping_segments_keep_their_names_and_colors_and_are_measured(scene
     points = addPoints(moving)
     scoring = {"fixedLabels": copy, "movingLabels": original, "fixedLandmarks": analysis.carry(points).wait()}
     quality = rows(analysis.quality(**scoring, movingLandmarks=points).wait())
-    assert float(quality["Dice, tumor"][0]) < float(quality["Dice, tumor"][1]) == 1
+    # Not quite 1: carrying keeps the volume, while the score takes the nearest voxel.
+    assert float(quality["Dice, tumor"][0]) < 0.98 < float(quality["Dice, tumor"][1])
     assert float(quality["Error of 2 landmarks, mean (mm)"][1]) < 0.01
     fixedMl, movingMl, *_others = rows(analysis.volumeChange(copy, "fixed", original).wait())["liver"]
     assert float(fixedMl) == pytest.approx(mine.sum() / 1000, rel=0.002)

@@ -1,5 +1,7 @@
 """Between the arrays of a message and SimpleITK's images and transforms."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import SimpleITK as sitk
 
@@ -12,9 +14,12 @@ from cascadewarp.worker.messages import Message
 def take_image(arrays: dict[str, np.ndarray], name: str) -> sitk.Image:
     """Moves the image `name` out of a message's arrays."""
     pixels, index_to_physical = arrays.pop(name), arrays.pop(f"{name}.grid")
+    return place(sitk.GetImageFromArray(pixels, isVector=pixels.ndim >= len(index_to_physical)), index_to_physical)
+
+
+def place(image: sitk.Image, index_to_physical: np.ndarray) -> sitk.Image:
     axes, origin = index_to_physical[:-1, :-1], index_to_physical[:-1, -1]
     spacing = np.linalg.norm(axes, axis=0)
-    image = sitk.GetImageFromArray(pixels, isVector=pixels.ndim > len(axes))
     image.SetSpacing(spacing.tolist())
     image.SetDirection((axes / spacing).ravel().tolist())
     image.SetOrigin(origin.tolist())
@@ -35,9 +40,10 @@ def take_layers(arrays: dict[str, np.ndarray], name: str) -> list[sitk.Image]:
 
 
 def take_segments(request: Message, name: str) -> list[Segment]:
-    """They come as layers, and as a list of [layer, value, title] under `name`."""
+    """They come as layers, and as a list of [layer, value, title, color] under `name`."""
     layers = take_layers(request.arrays, name)
-    return [Segment(layers[layer], value, title) for layer, value, title in request.values.get(name, [])]
+    listed = request.values.get(name, [])
+    return [Segment(layers[layer], value, title, color and tuple(color)) for layer, value, title, color in listed]
 
 
 def image_arrays(name: str, image: sitk.Image, copy: bool = True) -> dict[str, np.ndarray]:
@@ -48,6 +54,12 @@ def image_arrays(name: str, image: sitk.Image, copy: bool = True) -> dict[str, n
     index_to_physical[:-1, -1] = image.GetOrigin()
     pixels = sitk.GetArrayFromImage(image) if copy else sitk.GetArrayViewFromImage(image)
     return {name: pixels, f"{name}.grid": index_to_physical}
+
+
+def outline_arrays(outlines: Iterable[sitk.Image | None]) -> dict[str, np.ndarray]:
+    """As the images `outline.0`, `outline.1`, ..., without those that are None."""
+    parts = (image_arrays(f"outline.{index}", each) for index, each in enumerate(outlines) if each is not None)
+    return {name: array for part in parts for name, array in part.items()}
 
 
 def transform_arrays(transform: sitk.Transform) -> dict[str, np.ndarray]:

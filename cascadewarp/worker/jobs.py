@@ -4,22 +4,24 @@ A request lists under `needs` the session's keys that it uses, and under `keys` 
 "moving" study and the "result".
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+import warnings
+from dataclasses import replace
 from typing import Any
 
-import SimpleITK as sitk
-
 from cascadewarp import pipeline
-from cascadewarp.errors import InputError
-from cascadewarp.files.conversion import to_image
+from cascadewarp.correction.guides import Guides
+from cascadewarp.doctor import diagnose
+from cascadewarp.errors import InputError, InputWarning
 from cascadewarp.hardware.devices import choose_device, describe_device
+from cascadewarp.options import SIDES
 from cascadewarp.results.itk_transform import to_transform
-from cascadewarp.results.page import report_html
-from cascadewarp.results.result import Result
+from cascadewarp.results.outline import Outline
 from cascadewarp.results.volumes import lung_segments, volume_change
+from cascadewarp.worker import courses, exchange
+from cascadewarp.worker.call import Call, Send
 from cascadewarp.worker.conversion import (
     image_arrays,
+    outline_arrays,
     take_field,
     take_image,
     take_layers,
@@ -27,51 +29,7 @@ from cascadewarp.worker.conversion import (
     transform_arrays,
 )
 from cascadewarp.worker.messages import Message
-from cascadewarp.worker.overlays import overlay
 from cascadewarp.worker.session import Session
-
-type Send = Callable[[Message], None]  # raises if the job was canceled
-
-_IMAGES: dict[str, tuple[str, Callable[[Result], sitk.Image | None]]] = {
-    "overlay": ("Computing the Jacobian", lambda result: overlay(to_image(result.deformation.jacobian), result)),
-    "jacobian": ("Computing the Jacobian", lambda result: result.jacobian),
-    "warped": ("Warping the image", lambda result: result.warped),
-    "subtraction": ("Subtracting", lambda result: result.subtraction),
-}
-
-
-@dataclass(frozen=True)
-class Call:
-    """One request, with the means to answer it."""
-
-    request: Message
-    session: Session
-    send: Send
-
-    @property
-    def values(self) -> dict[str, Any]:
-        return self.request.values
-
-    @property
-    def result(self) -> Result:
-        return self.session.result(self.values["keys"])
-
-    def progress(self, fraction: float, stage: str) -> None:
-        self.send(Message("progress", {"fraction": float(fraction), "stage": stage}))
-
-    def answer(self, arrays: dict[str, Any] | None = None, **values: Any) -> None:
-        self.send(Message("result", values, arrays or {}))
-
-    def answer_with_images(self, result: Result, arrays: dict[str, Any], **values: Any) -> None:
-        """Adds those named under `images` that the result has."""
-        names, made = self.values["images"], []
-        for index, name in enumerate(names):
-            stage, make = _IMAGES[name]
-            self.progress(max(index / len(names), 0.95 * bool(arrays)), stage)
-            if (image := make(result)) is not None:
-                made.append(image)  # which keeps its view valid
-                arrays = arrays | image_arrays(name, image, copy=False)
-        self.answer(arrays, **values)
 
 
 def run(request: Message, session: Session, send: Send) -> None:
@@ -83,7 +41,9 @@ def run(request: Message, session: Session, send: Send) -> None:
         send(Message("missing", {"keys": missing}))
         return
     try:
-        _JOBS[request.kind](Call(request, session, send))
+        with warnings.catch_warnings(record=True) as warned:
+            warnings.simplefilter("always", InputWarning)
+            _JOBS[request.kind](Call(request, session, send, warned))
     finally:
         session.trim()
 
@@ -102,6 +62,25 @@ def register(call: Call) -> None:
     call.answer_with_images(result, transform_arrays(result.transform), report=result.report)
 
 
+def correct(call: Call) -> None:
+    """By `fixed_points` and `moving_points` with their `names`, and by the segments `fixed_contours` and so on."""
+    call.progress(0.1, "Correcting")
+    request, studies = call.request, call.session.studies(call.values["keys"])
+    segments: dict[str, Any] = {
+        kind: tuple(take_segments(request, f"{side}_{kind}") for side in SIDES)
+        for kind in ("contours", "rigid", "unmatched")
+    }
+    points = request.arrays.get("fixed_points", ()), request.arrays.get("moving_points", ())
+    guides = Guides(points_mm=points, point_names=call.values["names"], **segments)
+    call.session.latest = result = pipeline.correct(call.result, guides, studies)
+    call.answer_with_images(result, transform_arrays(result.transform), report=result.report)
+
+
+def doctor(call: Call) -> None:
+    diagnosis = diagnose(call.progress)
+    call.answer(ok=diagnosis.ok, lines=diagnosis.lines)
+
+
 def images(call: Call) -> None:
     call.answer_with_images(call.result, {})
 
@@ -114,11 +93,20 @@ def inverse(call: Call) -> None:
 
 
 def carry(call: Call) -> None:
-    """Takes `points`, or the layers `source`, to the image `to`."""
+    """Takes `points`, `segments` or the layers `source`, to the image `to`. The first two get their likely `errors`."""
     call.progress(0.3, "Carrying across")
     deformation, arrays, to = call.result.deformation, call.request.arrays, call.values["to"]
     if "points" in arrays:
-        call.answer({"points": deformation.carry_points(arrays["points"], to)})
+        points_mm = deformation.carry_points(arrays["points"], to)
+        on_fixed_mm = points_mm if to == "fixed" else arrays["points"]
+        call.answer({"points": points_mm}, errors=call.error_map.at(on_fixed_mm).tolist(), unit=call.error_map.unit)
+        return
+    if "segments" in call.values:
+        given = take_segments(call.request, "segments")
+        segments = deformation.carry_segments(given, to)
+        on_fixed = (Outline.of([segment]) for segment in (segments if to == "fixed" else given))
+        errors = [outline and float(call.error_map.at(outline.points_mm).mean()) for outline in on_fixed]
+        call.answer(outline_arrays(segment.layer for segment in segments), errors=errors, unit=call.error_map.unit)
         return
     carried = deformation.carry_layers(take_layers(arrays, "source"), to, call.values["labels"])
     parts = (image_arrays(f"carried.{index}", layer, copy=False) for index, layer in enumerate(carried))
@@ -135,7 +123,7 @@ def volumes(call: Call) -> None:
             raise InputError(" ".join(report.warnings))
         call.answer(rows=report.volume_change)
     elif lungs := lung_segments(result.fixed):
-        call.answer(rows=volume_change(result.deformation, lungs, earlier=result.report.earlier))
+        call.answer(rows=volume_change(result.deformation, lungs))
     else:
         raise InputError("Choose the segments to measure; only in a chest CT are the lungs found without them.")
 
@@ -146,9 +134,7 @@ def quality(call: Call) -> None:
     reverse = call.values["reverse"] and call.session.result(call.values["reverse"])
     scored = call.result.scored(**_scoring(call.request), reverse=reverse)
     scored = replace(scored, report=replace(scored.report, inputs=call.values["names"]))
-    call.answer(
-        record=scored.record, page=report_html(scored.record, scored.pictures()) if call.values["page"] else None
-    )
+    call.answer(record=scored.record, page=scored.page(call.values["slices"]) if call.values["page"] else None)
 
 
 def _scoring(request: Message) -> dict[str, Any]:
@@ -156,4 +142,7 @@ def _scoring(request: Message) -> dict[str, Any]:
     return scoring | {name: request.arrays.get(name) for name in ("fixed_landmarks", "moving_landmarks")}
 
 
-_JOBS = {job.__name__: job for job in (register, images, inverse, carry, volumes, quality)}
+_JOBS = {
+    job.__name__: job
+    for job in (register, correct, doctor, images, inverse, carry, volumes, quality, *courses.JOBS, *exchange.JOBS)
+}

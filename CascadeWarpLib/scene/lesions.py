@@ -1,0 +1,197 @@
+"""A lesion that is followed over a patient's scans: a table, a plot, and a segment on each scan."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import slicer
+import vtk
+
+from cascadewarp.results import palettes, sheets
+from CascadeWarpLib.i18n import tr as _
+from CascadeWarpLib.scene import carried, nodes, outlines, views
+from CascadeWarpLib.scene.placement import Placed
+
+type Volume = slicer.vtkMRMLScalarVolumeNode
+
+_ATTRIBUTE = "CascadeWarp.Lesion"
+_FIXED_ROLE, _PARTS_ROLE = "CascadeWarp.fixed", "CascadeWarp.plot"
+
+
+@dataclass(frozen=True)
+class Lesion:
+    """Its table refers to all else. What belongs to the scan `number` is kept under roles with that number."""
+
+    table: slicer.vtkMRMLTableNode
+
+    @property
+    def stored(self) -> dict[str, Any]:
+        """`name`, `rgb`, `rows`, and for each of `scans` its `caption`, `center`, `mark`, `isFirst` and `content`.
+
+        A mark is what the user gave there: a point for the engine, "outline", or None.
+        """
+        return json.loads(self.table.GetAttribute(_ATTRIBUTE))
+
+    @property
+    def name(self) -> str:
+        return self.stored["name"]
+
+    @property
+    def fixed(self) -> Volume | None:
+        return self.table.GetNodeReference(_FIXED_ROLE)
+
+    @property
+    def chart(self) -> slicer.vtkMRMLPlotChartNode | None:
+        return self.table.GetNodeReference(_PARTS_ROLE)
+
+    @property
+    def sentence(self) -> str:
+        rows = self.stored["rows"]
+        sentence = sheets.course_sentence(rows)
+        reasons = dict.fromkeys(row["note"] for row in rows if row["volume_ml"] is None and row["note"] not in sentence)
+        return " ".join([sentence, *reasons])
+
+    def scan(self, number: int) -> Volume | None:
+        return self.table.GetNodeReference(f"CascadeWarp.scan{number}")
+
+    def segmentation(self, number: int) -> slicer.vtkMRMLSegmentationNode | None:
+        return self.table.GetNodeReference(f"CascadeWarp.outline{number}")
+
+    def isEdited(self, number: int) -> bool:
+        """Whether the outline on that scan is no longer the one that the figures are of."""
+        node = self.segmentation(number)
+        return node is not None and carried.content(node) != self.stored["scans"][number]["content"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A lesion on one scan."""
+
+    scan: Placed
+    caption: str
+    mark: list[float] | str | None
+    isFirst: bool  # whether the user began here
+    centerWorld: list[float] | None
+    outline: outlines.Outline | None
+
+
+def allLesions(scene: slicer.vtkMRMLScene, fixed: Volume | None = None) -> list[Lesion]:
+    tables = nodes.nodesOfClass("vtkMRMLTableNode", scene)
+    lesions = [Lesion(table) for table in tables if table.GetAttribute(_ATTRIBUTE)]
+    return [lesion for lesion in lesions if fixed in (None, lesion.fixed)]
+
+
+def freeName(scene: slicer.vtkMRMLScene) -> str:
+    taken = {lesion.name for lesion in allLesions(scene)}
+    names = (_("Lesion {number}").format(number=number) for number in range(1, len(taken) + 2))
+    return next(name for name in names if name not in taken)
+
+
+def store(
+    lesion: Lesion | None, name: str, fixed: Volume, findings: list[Finding], rows: list[dict[str, Any]]
+) -> Lesion:
+    """Adds a lesion beside `fixed`, or updates one. An outline that the user has drawn on it stays as it is."""
+    if lesion is None:
+        table = nodes.addBeside(nodes.newTable([[""]]), fixed, _("{name} over time").format(name=name))
+        nodes.putInFolder(table, name)
+        table.SetNodeReferenceID(_FIXED_ROLE, fixed.GetID())
+        lesion, earlier = Lesion(table), {}
+    else:
+        earlier = {lesion.scan(number): lesion.segmentation(number) for number in range(len(lesion.stored["scans"]))}
+    others = [each for each in allLesions(fixed.GetScene()) if each != lesion]
+    rgb = np.divide(palettes.CONTOUR_RGBS[len(others) % len(palettes.CONTOUR_RGBS)], 255).tolist()
+    rgb = lesion.stored["rgb"] if earlier else rgb
+    scans = []
+    for number, finding in enumerate(findings):
+        volume = finding.scan.volume
+        node = earlier.pop(volume, None)
+        if node is None or finding.mark != "outline":
+            node = _putOutline(lesion, node, name, rgb, finding)
+        lesion.table.SetNodeReferenceID(f"CascadeWarp.scan{number}", volume.GetID())
+        lesion.table.SetNodeReferenceID(f"CascadeWarp.outline{number}", node.GetID())
+        facts = {"caption": finding.caption, "center": finding.centerWorld, "mark": finding.mark}
+        scans.append(facts | {"isFirst": finding.isFirst, "content": carried.content(node)})
+    lesion.table.SetAttribute(_ATTRIBUTE, json.dumps({"name": name, "rgb": rgb, "rows": rows, "scans": scans}))
+    nodes.fillTable(lesion.table, [row[1:] for row in sheets.lesion_table(rows)])
+    _plot(lesion, rows, rgb)
+    return lesion
+
+
+def remove(lesion: Lesion) -> None:
+    parts = [
+        *map(lesion.segmentation, range(len(lesion.stored["scans"]))),
+        *nodes.referenced(lesion.table, _PARTS_ROLE),
+    ]
+    for node in filter(None, (*parts, lesion.table)):
+        nodes.remove(node)
+
+
+def shownScans(lesion: Lesion) -> list[int]:
+    """The numbers of the scans that get a view: the latest, if there are too many."""
+    numbers = [number for number in range(len(lesion.stored["scans"])) if lesion.scan(number) is not None]
+    return numbers[-len(views.STUDY_VIEWS) :]
+
+
+def displayOutlines(scene: slicer.vtkMRMLScene, followed: Lesion | None) -> None:
+    """Each outline shows only over its own scan: those of `followed` in its views, or else those of the fixed image."""
+    sliceNodes = {view.GetLayoutName(): view for view in nodes.nodesOfClass("vtkMRMLSliceNode", scene)}
+    ordinary = [view.GetID() for name, view in sliceNodes.items() if name not in views.STUDY_VIEWS]
+    for lesion in allLesions(scene):
+        own = dict(zip(shownScans(lesion), views.STUDY_VIEWS)) if lesion == followed else {}
+        for number in range(len(lesion.stored["scans"])):
+            if (node := lesion.segmentation(number)) is not None and node.GetDisplayNode() is not None:
+                ids = [sliceNodes[own[number]].GetID()] if own.get(number) in sliceNodes else []
+                ids += ordinary if lesion.scan(number) is lesion.fixed else []
+                node.GetDisplayNode().SetViewNodeIDs(ids)
+                node.SetDisplayVisibility(bool(ids))
+
+
+def _putOutline(
+    lesion: Lesion, node: slicer.vtkMRMLSegmentationNode | None, name: str, rgb: list[float], finding: Finding
+) -> slicer.vtkMRMLSegmentationNode:
+    """Where the lesion was not found the segment is empty, so that the user can draw it."""
+    volume, grid = finding.scan.volume, finding.scan.grid
+    if node is None:
+        title = _("{name} on {image}").format(name=name, image=volume.GetName())
+        node = nodes.addBeside(outlines.newSegmentation(grid), lesion.table, title)
+        node.CreateDefaultDisplayNodes()
+        node.GetDisplayNode().SetOpacity2DFill(0.1)
+        carried.setImage(node, volume)
+    node.GetSegmentation().RemoveAllSegments()
+    if finding.outline is None:
+        node.GetSegmentation().AddEmptySegment("lesion", name, rgb)
+    else:
+        outlines.put(node, outlines.Outline(finding.outline.voxels, finding.outline.grid, name, tuple(rgb), "lesion"))
+    return node
+
+
+def _plot(lesion: Lesion, rows: list[dict[str, Any]], rgb: list[float]) -> None:
+    """Volume against days, or against the scan's number where there are no dates."""
+    for old in nodes.referenced(lesion.table, _PARTS_ROLE):
+        nodes.remove(old)
+    isDated = all(row["days"] is not None for row in rows)
+    titles = _("Days since the first scan") if isDated else _("Scan"), _("Volume (mL)")
+    measured = [row for row in rows if row["volume_ml"] is not None]
+    chart, series, numbers = slicer.vtkMRMLPlotChartNode(), slicer.vtkMRMLPlotSeriesNode(), slicer.vtkMRMLTableNode()
+    for title, key in zip(titles, ("days" if isDated else "scan", "volume_ml")):
+        column = vtk.vtkDoubleArray(name=title)
+        for row in measured:
+            column.InsertNextValue(row[key])
+        numbers.AddColumn(column)
+    for node, pattern in ((chart, _("{name} plot")), (series, _("{name} volume")), (numbers, _("{name} volumes"))):
+        nodes.addBeside(node, lesion.table, pattern.format(name=lesion.name))
+    series.SetAndObserveTableNodeID(numbers.GetID())
+    series.SetXColumnName(titles[0])
+    series.SetYColumnName(titles[1])
+    series.SetPlotType(series.PlotTypeScatter)
+    series.SetMarkerStyle(series.MarkerStyleCircle)
+    series.SetColor(rgb)
+    chart.AddAndObservePlotSeriesNodeID(series.GetID())
+    chart.SetXAxisTitle(titles[0])
+    chart.SetYAxisTitle(titles[1])
+    chart.SetLegendVisibility(False)
+    chart.SetAxisTitleFontSize(13)
+    chart.YAxisRangeAutoOff()
+    chart.SetYAxisRange(0, 1.15 * max((row["volume_ml"] for row in measured), default=0) or 1)
+    nodes.setReferenced(lesion.table, _PARTS_ROLE, [chart, series, numbers])
