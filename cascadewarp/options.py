@@ -29,9 +29,9 @@ class Shown:
 @dataclass(frozen=True, kw_only=True)
 class Options:
     task: Annotated[TaskName, Shown("Task", "auto picks one from the images.")] = "auto"
-    quality: Annotated[Quality, Shown("Quality", "fast: networks only; standard and best refine each pair.")] = (
-        "standard"
-    )
+    quality: Annotated[
+        Quality, Shown("Quality", "fast: alignment and networks only; standard and best refine each pair.")
+    ] = "standard"
     patients: Annotated[Patients, Shown("Patients", "Whether the images show one patient; auto finds out.")] = "auto"
     rigid_only: Annotated[bool, Shown("Rigid only", "Rotation and shift alone.")] = False
     affine_only: Annotated[bool, Shown("Affine only", "Leave out the deformation.")] = False
@@ -48,7 +48,7 @@ class Options:
     def __post_init__(self) -> None:
         # Callers give paths as text or as objects.
         object.__setattr__(self, "weights", Path(self.weights) if self.weights else None)
-        object.__setattr__(self, "start", str(self.start))
+        object.__setattr__(self, "start", str(self.start or "auto"))
         for option in DECLARED:
             if option.choices and (value := getattr(self, option.name)) not in option.choices:
                 raise InputError(f"There is no {option.name} {value!r}; choose one of {', '.join(option.choices)}.")

@@ -83,7 +83,7 @@ def register_trunk(job, situation):
     terms, pair = [SquaredDifference], job.masked(job.scans(GENERAL))
     starts = stages.align(job, pair, stages.Alignment(spacings_mm=(12,), terms=terms))
     level = stages.gaussian_level(terms, spacing_mm=6, control_spacing_mm=12, iterations=12, sigmas_cells=(1.5, 0.5))
-    name, mapping = stages.deform(job, pair, starts, [level])
+    name, mapping = stages.choose_and_refine(job, pair, starts, [level])
     criterion = Criterion(pair=pair, spacing_mm=6, check_below=0.5, failed_below=0.2)
     return Fit(pair=pair, mapping=mapping, start=name, criteria=(criterion,), remarks=("By the new recipe.",))
 

@@ -28,7 +28,9 @@ def within_fields_of_view(pair: ScanPair, aligned: Mapping) -> ScanPair:
         is_cut = share - other_share > _LEAST_HIDDEN_SHARE or (
             share > _LEAST_HIDDEN_SHARE and blur(region, 2).amax() > 0.9
         )
-        scans.append(_without(scan, (blur(region, 4) > 0.02) * scan.padding) if is_cut else scan)
+        if is_cut and scan.padding is not None:
+            scan = replace(_without(scan, (blur(region, 4) > 0.02) * scan.padding), has_small_field=True)
+        scans.append(scan)
     return replace(pair, fixed=scans[0], moving=scans[1])
 
 

@@ -26,6 +26,7 @@ class Scan:
     working_to_lps_mm: np.ndarray  # the identity, but for radiographs and for small specimens
     ct_window_hu: tuple[float, float] | None = None  # what 0 and 1 stand for, in a CT
     padding: Tensor | None = None  # 1 where the image holds only its background value
+    has_small_field: bool = False  # its padding hides tissue that the other scan of its pair shows
     anatomy: Raster | None = None  # the probability of each organ
     organ_sizes: tuple[float, ...] = ()  # in milliliters, or square centimeters of the working frame
     aspect: float = 1  # the width over the height that a film had, before it was stretched to a square

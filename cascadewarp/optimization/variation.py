@@ -60,7 +60,7 @@ class TotalVariation:
             step_mm = _solve(curvature, springs, _tension(now_mm, springs, force), self.solver_iterations)
             step_mm *= squared_norm(step_mm).div_(longest_step_mm**2).add_(1).rsqrt_()
             turned_back = (step_mm * last_step_mm).sum(1, keepdim=True) < 0
-            gain.mul_(1.25 - 0.75 * turned_back).clamp_(0.7, _MOST_GAIN)
+            gain.mul_(1.25 - 0.75 * turned_back).clamp_(1.2, _MOST_GAIN)
             last_step_mm.copy_(step_mm)
             return now_mm.add_(step_mm).div_(cube_to_mm)
 

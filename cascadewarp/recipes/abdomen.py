@@ -17,7 +17,15 @@ from cascadewarp.recipes import one_patient
 from cascadewarp.recipes.job import Criterion, Fit, Job, Recipe, Situation
 from cascadewarp.recipes.outlines import outline, outline_doubts
 from cascadewarp.recipes.rigid import find_rigid_pose
-from cascadewarp.recipes.stages import Alignment, Schedule, align, deform, find_pose, gaussian_level, with_network
+from cascadewarp.recipes.stages import (
+    Alignment,
+    Schedule,
+    align,
+    choose_and_refine,
+    find_pose,
+    gaussian_level,
+    with_network,
+)
 from cascadewarp.tensors.mapping import Mapping
 
 TASK = Task(name="abdomen-ct-mr", dimension=3, finest_spacing_mm=2.5, network_spacing_mm=5, ct_window_hu=(-125, 275))
@@ -70,7 +78,7 @@ def register(job: Job, situation: Situation) -> Fit:
     pair = job.masked(replace(pair, fixed=fixed, moving=moving, same_contrast=same_contrast))
     alignment = replace(_ALIGNMENT, model=Rigid()) if situation.same_patient and job.options.deforms else _ALIGNMENT
     starts = with_network(job, pair, TASK, align(job, pair, alignment))
-    name, mapping = deform(job, pair, starts, _SCHEDULE.levels(job))
+    name, mapping = choose_and_refine(job, pair, starts, _SCHEDULE.levels(job))
     doubts = outline_doubts(job, pair, mapping)
     if covers_organs_unequally(pair, mapping):
         doubts += ("One scan shows much less of the organs than the other.",)

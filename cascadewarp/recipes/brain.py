@@ -17,7 +17,7 @@ from cascadewarp.recipes.stages import (
     Alignment,
     Schedule,
     align,
-    deform,
+    choose_and_refine,
     gaussian_level,
     smoothed_away_from_organs,
     with_network,
@@ -44,6 +44,8 @@ _STIFF = gaussian_level([LocalCorrelation], spacing_mm=4, control_spacing_mm=8, 
 
 
 def suits(job: Job, situation: Situation) -> bool:
+    if job.zoom != 1:  # the segmenter knows only people
+        return False
     if situation.region == "head" and situation.modalities == ("MR", "MR"):
         return True
     if job.options.task == "auto" and not job.options.weights:
@@ -53,7 +55,7 @@ def suits(job: Job, situation: Situation) -> bool:
 
 def register(job: Job, situation: Situation) -> Fit:
     if situation.same_patient and not job.options.weights:
-        return head.register(job)
+        return head.register(job, situation)
     pair = _outlined(job)
     if pair is None:
         fit = general.register_two_people(job.with_shipped_weights())
@@ -65,7 +67,7 @@ def register(job: Job, situation: Situation) -> Fit:
     pair = focused_on_organs(criterion.pair, weight_elsewhere=0.05)
     starts = with_network(job, pair, TASK, align(job, pair, _ALIGNMENT))
     starts = {name: smoothed_away_from_organs(start, pair) for name, start in starts.items()}
-    name, mapping = deform(job, pair, starts, _SCHEDULE.levels(job))
+    name, mapping = choose_and_refine(job, pair, starts, _SCHEDULE.levels(job))
     return Fit(pair=pair, mapping=mapping, start=name, criteria=(criterion,), doubts=outline_doubts(job, pair, mapping))
 
 

@@ -27,7 +27,8 @@ def run_recipe(job: Job) -> tuple[Situation, Recipe, Fit]:
     situation = find_situation(job)
     if recipe := next((recipe for recipe in wanted if recipe.suits(job, situation)), None):
         return situation, recipe, recipe.run(job, situation)
-    fit = usable[-1].run(job.with_shipped_weights(), situation)
+    fallback = usable[-1]
+    fit = fallback.run(job.with_shipped_weights(), situation)
     doubt = f"At least one image does not look like the task {wanted[0].task.name}."
     return situation, wanted[0], replace(fit, doubts=(doubt, *fit.doubts))
 

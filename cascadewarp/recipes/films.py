@@ -81,7 +81,7 @@ def register(job: Job, situation: Situation) -> Fit:
 def _fit(job: Job, films: ScanPair, alignment: Alignment) -> Fit:
     films, finder = job.masked(films), job.weights(TASK).networks.get("spots")
     steering = focused_on_organs(without_nodules(films, finder) if finder else films, weight_elsewhere=0.15)
-    name, mapping = stages.deform(job, steering, _starts(job, steering, alignment), _SCHEDULE.levels(job))
+    name, mapping = stages.choose_and_refine(job, steering, _starts(job, steering, alignment), _SCHEDULE.levels(job))
     mapping = stages.least_motion(job, films, mapping, Alignment(spacings_mm=(3, 1.5), terms=_DETAIL))
     criterion = Criterion(pair=films, spacing_mm=6, check_below=_CHECK_BELOW, failed_below=0.3)
     doubts = *_doubts(films), *outline_doubts(job, films, mapping)

@@ -6,7 +6,7 @@ from cascadewarp.optimization.terms import by_contrast
 from cascadewarp.recipes import head, one_patient
 from cascadewarp.recipes.job import Criterion, Fit, Job, Recipe, Situation
 from cascadewarp.recipes.rigid import find_rigid_pose
-from cascadewarp.recipes.stages import Alignment, Schedule, deform, gaussian_level, polish, with_network
+from cascadewarp.recipes.stages import Alignment, Schedule, choose_and_refine, gaussian_level, polish, with_network
 
 _TERMS = [by_contrast()]
 _SCHEDULE = Schedule(
@@ -28,20 +28,20 @@ def register(job: Job, situation: Situation) -> Fit:
     if not situation.same_patient:
         return register_two_people(job)
     if situation.region == "head" and not job.options.weights:
-        return head.register(job)
+        return head.register(job, situation)
     return one_patient.register(job, situation)
 
 
 def register_two_people(job: Job) -> Fit:
     pose = job.once(find_rigid_pose)
     pair, starts = pose.pair, {job.start_name: pose.mapping}
-    if not (job.start and job.options.deforms):
+    if not job.keeps_start:
         # Across contrasts, structure alone cannot tell how long a limb is.
         model = Affine(stretch_spring=0 if pair.same_contrast else 30)
         settings = Alignment(spacings_mm=(12, 6), terms=_TERMS, model=model)
         starts = {"alignment": polish(job, pair, pose.mapping.affine, settings)}
     starts = with_network(job, pair, GENERAL, starts, smoothing_mm=12)
-    name, mapping = deform(job, pair, starts, _SCHEDULE.levels(job))
+    name, mapping = choose_and_refine(job, pair, starts, _SCHEDULE.levels(job))
     # At 6 mm, a brain can be bent to resemble a liver.
     criterion = Criterion(pair=pair, spacing_mm=3, check_below=0.5, failed_below=0.27)
     return Fit(pair=pair, mapping=mapping, start=name, criteria=(criterion,))

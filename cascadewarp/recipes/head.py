@@ -2,23 +2,27 @@
 
 from cascadewarp.anatomy.counterparts import without_changes
 from cascadewarp.optimization.evidence import gain
-from cascadewarp.recipes.job import Fit, Job
-from cascadewarp.recipes.one_patient import criteria, rigid_fit
+from cascadewarp.recipes import one_patient
+from cascadewarp.recipes.job import Fit, Job, Situation
 from cascadewarp.recipes.rigid import find_rigid_pose, fine_rigid
 from cascadewarp.recipes.sliding import sliding_levels
-from cascadewarp.recipes.stages import deform
+from cascadewarp.recipes.stages import choose_and_refine
 
 _DISTORTED_ABOVE = 0.008  # the gain all over; a lesion that has grown gives less
 
 
-def register(job: Job) -> Fit:
+def register(job: Job, situation: Situation) -> Fit:
+    options = job.options
+    if job.keeps_start and options.quality == "fast":  # only the network is left to improve it
+        return one_patient.register(job, situation)
     pose = job.once(find_rigid_pose)
     pair, rigid = pose.pair, fine_rigid(job, pose)
-    if job.options.deforms and job.options.quality != "fast" and pair.fixed.is_ct == pair.moving.is_ct:
+    if options.deforms and options.quality != "fast" and len(set(situation.modalities)) == 1:
         steering = without_changes(pair, rigid) if pair.same_contrast else pair
-        stiff = sliding_levels(pair, stiffness=4 if pair.same_contrast else 1)
-        name, probed = deform(job, steering, {job.start_name if job.start else "alignment": rigid}, stiff[1:2])
+        _, probe, _ = sliding_levels(pair, stiffness=4 if pair.same_contrast else 1)
+        name, probed = choose_and_refine(job, steering, {job.start_name if job.start else "alignment": rigid}, [probe])
         if gain(pair, rigid, probed, 3).overall > _DISTORTED_ABOVE:
-            _, mapping = deform(job, steering, {name: probed}, sliding_levels(pair, best=True, robust=True)[2:])
-            return Fit(pair=pair, mapping=mapping, start=name, criteria=criteria(pair))
-    return rigid_fit(job, pose, rigid)
+            _, _, *fine_levels = sliding_levels(pair, best=True, robust=True)
+            _, mapping = choose_and_refine(job, steering, {name: probed}, fine_levels)
+            return Fit(pair=pair, mapping=mapping, start=name, criteria=one_patient.criteria(pair))
+    return one_patient.undeformed_fit(job, pose, rigid)

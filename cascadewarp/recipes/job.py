@@ -37,8 +37,13 @@ class Job:
         return self.studies["fixed"].dimension
 
     @property
+    def keeps_start(self) -> bool:
+        """Whether the user's start is only deformed. A linear transform, unlike a placement, is aligned first."""
+        return bool(self.start and self.options.deforms and (self.start[1] or not self.options.start_file))
+
+    @property
     def start_name(self) -> str:
-        """For the report, of a result that owes nothing to a search."""
+        """The report's name for the user's transform or, without one, for the headers' placement."""
         return "file" if self.options.start_file else "as-placed"
 
     @cached_property

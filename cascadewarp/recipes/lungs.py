@@ -16,7 +16,15 @@ from cascadewarp.recipes.job import Criterion, Fit, Job, Recipe, Situation
 from cascadewarp.recipes.outlines import outline_doubts
 from cascadewarp.recipes.rigid import Pose, find_rigid_pose, fine_rigid
 from cascadewarp.recipes.sliding import sliding_levels
-from cascadewarp.recipes.stages import Alignment, Schedule, deform, distance_mm, gaussian_level, polish, with_network
+from cascadewarp.recipes.stages import (
+    Alignment,
+    Schedule,
+    choose_and_refine,
+    distance_mm,
+    gaussian_level,
+    polish,
+    with_network,
+)
 from cascadewarp.tensors.mapping import Mapping
 
 TASK = Task(
@@ -54,12 +62,16 @@ def register(job: Job, situation: Situation) -> Fit:
         return general.register(job.with_shipped_weights(), situation)
     lungs = job.masked(lungs)
     start = lungs.from_patient(*pose.pair.to_patient(pose.mapping))
-    starts = {job.start_name: start} if job.start else {"alignment": polish(job, lungs, start.affine, _ALIGNMENT)}
-    name, mapping = deform(job, lungs, with_network(job, lungs, TASK, starts, smoothing_mm=20), _SCHEDULE.levels(job))
+    starts = {job.start_name if job.start else "alignment": start}
+    if not job.keeps_start:
+        starts = {name: polish(job, lungs, start.affine, _ALIGNMENT) for name in starts}
+    name, mapping = choose_and_refine(
+        job, lungs, with_network(job, lungs, TASK, starts, smoothing_mm=20), _SCHEDULE.levels(job)
+    )
     if distance_mm(lungs, start, mapping) < 3 and not job.options.weights:
         rigid = fine_rigid(job, pose)
         if not holds_up(lungs, lungs.from_patient(*pose.pair.to_patient(rigid)), mapping, 3):
-            return one_patient.rigid_fit(job, pose, rigid)
+            return one_patient.undeformed_fit(job, pose, rigid)
     criteria = (
         Criterion(pair=lungs, spacing_mm=6, check_below=0.7, failed_below=0.4),
         Criterion(pair=pose.pair, spacing_mm=6, check_below=0.4, failed_below=0.2),
@@ -76,7 +88,7 @@ def _lungs_lead(job: Job, pose: Pose, lungs: ScanPair) -> bool:
     """Not in a cone beam's small field, nor if the user's mask lies mostly outside them."""
     for scan, whole in zip(lungs.scans, pose.pair.scans):
         assert scan.anatomy is not None
-        if whole.mask is None and whole.weight is not None:
+        if whole.has_small_field and not job.options.weights:
             return False
         if whole.mask:
             in_lungs = (scan.anatomy.sampled_on(whole.mask).values * whole.mask.values).sum()

@@ -11,7 +11,7 @@ from cascadewarp.optimization.terms import by_contrast
 from cascadewarp.recipes.job import Criterion, Fit, Job, Situation
 from cascadewarp.recipes.rigid import Pose, find_rigid_pose, fine_rigid, resting_start
 from cascadewarp.recipes.sliding import sliding_levels, smoothing_levels
-from cascadewarp.recipes.stages import Alignment, deform, distance_mm, placement, polish, with_network
+from cascadewarp.recipes.stages import Alignment, choose_and_refine, distance_mm, placement, polish, with_network
 from cascadewarp.tensors.arrays import to_array
 from cascadewarp.tensors.mapping import Mapping
 
@@ -24,18 +24,18 @@ def register(job: Job, situation: Situation) -> Fit:
     pose, options = job.once(find_rigid_pose), job.options
     # Uptake has few edges, and they are not those of the anatomy.
     if not options.deforms or ("PET" in situation.modalities and not pose.pair.same_contrast):
-        return rigid_fit(job, pose, fine_rigid(job, pose))
+        return undeformed_fit(job, pose, fine_rigid(job, pose))
     pair, is_best = without_gas(pose.pair), options.quality == "best"
     rest_name, rest = resting_start(job, pose)
     starts = with_network(job, pair, GENERAL, {rest_name: rest}, smoothing_mm=4)
     # The stiffness follows the evidence: it rises if the scans are unalike, as a cone beam is, or if little has moved.
     stiffness = _stiffening((_ALIKE_FROM / max(0.01, agreement(pair, pose.mapping, 4))) ** 2)
-    name, mapping = deform(job, pair, starts, sliding_levels(pair, stiffness=stiffness)[:1])
+    name, mapping = choose_and_refine(job, pair, starts, sliding_levels(pair, stiffness=stiffness)[:1])
     stiffness = max(stiffness, _stiffening(_LARGE_MOTION_MM / _largest_motion_mm(pair, mapping)))
     levels = sliding_levels(pair, stiffness=stiffness, best=is_best)[1:]
     if stiffness < 1.5 and pair.same_contrast and not pair.fixed.is_ct:
         levels = [*levels[:2], *smoothing_levels(pair, best=is_best)]
-    _, mapping = deform(job, pair, {name: mapping}, levels)
+    _, mapping = choose_and_refine(job, pair, {name: mapping}, levels)
     is_near_pose = distance_mm(pair, pose.mapping, mapping) < 3
     simpler = pose.mapping if is_near_pose else rest
     found = gain(pair, simpler, mapping, 3)
@@ -44,21 +44,21 @@ def register(job: Job, situation: Situation) -> Fit:
         found = gain(pair, simpler, mapping, 3)
     if options.weights or found.exceeds(0.01):
         return Fit(pair=pair, mapping=mapping, start=name, criteria=criteria(pose.pair))
-    return rigid_fit(job, pose, simpler)
+    return undeformed_fit(job, pose, simpler)
 
 
-def rigid_fit(job: Job, pose: Pose, rigid: Mapping) -> Fit:
-    """The result where no deformation holds up: `rigid`, or the start if that agrees as well."""
+def undeformed_fit(job: Job, pose: Pose, rigid: Mapping) -> Fit:
+    """Where no deformation holds up: `rigid`, or the affine that was asked for, or the start if that does as well."""
     pair = pose.pair
     if job.options.affine_only:
         affine = polish(job, pair, rigid.affine, _AFFINE)
         return Fit(pair=pair, mapping=affine, start="alignment", criteria=criteria(pair))
-    start = pair.from_patient(*job.start) if job.start and job.options.deforms else placement(pair)
+    start = pair.from_patient(*job.start) if job.start else placement(pair)
     may_stay = job.options.deforms and distance_mm(pair, start, rigid) < 15
     if may_stay and not holds_up(pair, start, rigid, 3, least_gain=0.003):
         remark = "No motion made the images agree better, so the result is the start."
         return Fit(pair=pair, mapping=start, start=job.start_name, criteria=criteria(pair), remarks=(remark,))
-    return Fit(pair=pair, mapping=rigid, start="alignment", criteria=criteria(pair))
+    return Fit(pair=pair, mapping=rigid, start=job.start_name if job.start else "alignment", criteria=criteria(pair))
 
 
 def criteria(pair: ScanPair) -> tuple[Criterion, ...]:

@@ -7,7 +7,7 @@ from cascadewarp.anatomy.task import Task
 from cascadewarp.optimization.agreement import share_contrast
 from cascadewarp.optimization.terms import LocalCorrelation, by_contrast
 from cascadewarp.recipes.job import Criterion, Fit, Job, Recipe, Situation
-from cascadewarp.recipes.stages import Alignment, Schedule, align, deform, gaussian_level, least_motion
+from cascadewarp.recipes.stages import Alignment, Schedule, align, choose_and_refine, gaussian_level, least_motion
 
 TASK = Task(name="general", dimension=2, finest_spacing_mm=0.75, network_spacing_mm=3)
 
@@ -32,7 +32,7 @@ def register(job: Job, situation: Situation) -> Fit:
     pair = replace(job.masked(job.scans(TASK)), same_contrast=False)
     starts = align(job, pair, _ALIGNMENT)
     pair = replace(pair, same_contrast=share_contrast(pair, *starts.values()))
-    name, mapping = deform(job, pair, starts, _SCHEDULE.levels(job))
+    name, mapping = choose_and_refine(job, pair, starts, _SCHEDULE.levels(job))
     mapping = least_motion(job, pair, mapping, replace(_ALIGNMENT, spacings_mm=(1.5,)))
     criterion = Criterion(pair=pair, spacing_mm=6, check_below=0.6, failed_below=0.35)
     return Fit(pair=pair, mapping=mapping, start=name, criteria=(criterion,))

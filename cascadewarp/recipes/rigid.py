@@ -42,14 +42,14 @@ class Pose:
 
 
 def find_rigid_pose(job: Job) -> Pose:
-    """Call it through `Job.once`."""
+    """A rough rigid fit, or the user's start if that is kept. Call it through `Job.once`."""
     pair = job.masked(job.scans(GENERAL))
     pair = replace(pair, same_contrast=pair.fixed.is_ct and pair.moving.is_ct)
     coarse_mm = float(np.clip(min(scan.intensity.spacing_for(_COARSE_VOXELS) for scan in pair.scans), 6, 12))
     job.progress(0.1, "Aligning")
     mapping = pair.from_patient(*job.start) if job.start else Mapping(_search(pair, coarse_mm))
     pair = within_fields_of_view(pair, mapping)
-    if not (job.start and job.options.deforms):
+    if not job.keeps_start:
         mapping = polish(job, pair, mapping.affine, _settings(by_contrast(), coarse_mm / 2))
     if not (pair.fixed.is_ct or pair.moving.is_ct):
         pair = replace(pair, same_contrast=share_contrast(pair, mapping))
@@ -75,7 +75,7 @@ def resting_start(job: Job, pose: Pose) -> tuple[str, Mapping]:
 def fine_rigid(job: Job, pose: Pose) -> Mapping:
     """Across contrasts, by MIND or by mutual information, whichever leaves the edges more nearly parallel."""
     pair = pose.pair
-    if job.start and job.options.deforms:
+    if job.keeps_start:
         return pose.mapping
     spacing_mm, most_voxels = (1.5, 4_000_000) if job.options.quality == "best" else (2.5, 400_000)
     spacing_mm = max(spacing_mm, min(scan.intensity.voxel_mm for scan in pair.scans))

@@ -1,5 +1,7 @@
 """What a pair is: its region, its modalities, and whether it shows one patient. Headers first, pixels second."""
 
+from dataclasses import replace
+
 from cascadewarp.anatomy.region import is_chest, is_head, modality, stated_region
 from cascadewarp.recipes import abdomen, brain
 from cascadewarp.recipes.job import Job, Situation
@@ -9,10 +11,10 @@ def find_situation(job: Job) -> Situation:
     fixed, moving = job.studies.values()
     has_ct = any(study.hounsfield_offset is not None for study in (fixed, moving))
     modalities = modality(fixed, job.device, has_ct), modality(moving, job.device, has_ct)
-    region = _region(job, modalities)
-    same_patient = _one_patient(job, region, modalities)
+    seen_region = _region(job, modalities)
+    same_patient = _one_patient(job, seen_region, modalities)
     return Situation(
-        region=region or stated_region(fixed) or stated_region(moving),
+        region=seen_region or stated_region(fixed) or stated_region(moving),
         modalities=modalities,
         same_patient=same_patient is not False,
         assumed=same_patient is None,
@@ -40,6 +42,12 @@ def _region(job: Job, modalities: tuple[str, str]) -> str | None:
     return "chest" if any(with_lungs) else None
 
 
+def _rigid_trials(job: Job) -> list[Job]:
+    """A start may be poor, or may have bent one person onto another: so a rigid fit from it, and one without it."""
+    rigidly = replace(job.options, rigid_only=True, affine_only=False)
+    return [replace(job, options=rigidly), replace(job, start=None)]
+
+
 def _one_patient(job: Job, region: str | None, modalities: tuple[str, str]) -> bool | None:
     """None where nothing tells."""
     if job.options.patients != "auto":
@@ -48,9 +56,9 @@ def _one_patient(job: Job, region: str | None, modalities: tuple[str, str]) -> b
     if fixed.patient_key and fixed.patient_key == moving.patient_key:
         return True
     by_pixels = None
-    if region == "head" and modalities == ("MR", "MR"):
-        by_pixels = brain.shows_one_patient(job)
-    elif region == "abdomen":
-        by_pixels = abdomen.shows_one_patient(job)
+    if (region == "head" and modalities == ("MR", "MR")) or region == "abdomen":
+        shows_one_patient = brain.shows_one_patient if region == "head" else abdomen.shows_one_patient
+        for trial in _rigid_trials(job) if job.start else [job]:
+            by_pixels = by_pixels or shows_one_patient(trial)
     # Studies are often anonymized one by one, so the pixels may overrule identifiers that differ.
     return False if by_pixels is None and identifiers_differ(job) else by_pixels

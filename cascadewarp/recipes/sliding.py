@@ -39,6 +39,9 @@ def smoothing_levels(pair: ScanPair, *, best: bool = False) -> list[Level]:
     """Total variation leaves steps within an organ that has moved far; these make it smooth again."""
     terms = [partial(LocalCorrelation, noise=0.03, most_planes_per_slice=2)]
     spacing_mm = 2.5 if best else max(2.5, pair.fixed.intensity.spacing_for(_MOST_VOXELS))
-    first = gaussian_level(terms, spacing_mm=spacing_mm, control_spacing_mm=3.5, iterations=8, sigmas_cells=(1.5, 0.4))
-    finer = gaussian_level(terms, spacing_mm=2, control_spacing_mm=3, iterations=8, sigmas_cells=(2, 0.5))
-    return [first, finer] if best else [first]
+    level = partial(gaussian_level, terms, momentum=0.75, damping=0.35)
+    levels = [
+        level(spacing_mm=4, control_spacing_mm=5, iterations=6, sigmas_cells=(1.2, 0.35)),
+        level(spacing_mm=spacing_mm, control_spacing_mm=3.5, iterations=8, sigmas_cells=(1.7, 0.42)),
+    ]
+    return [*levels, level(spacing_mm=2, control_spacing_mm=3, iterations=8, sigmas_cells=(2, 0.5))] if best else levels

@@ -1,4 +1,4 @@
-"""The stages that recipes share: align, predict, deform, and keep the least motion. They know no recipe."""
+"""The stages that recipes share: align, predict, refine, and keep the least motion. They know no recipe."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -85,10 +85,10 @@ def distance_mm(pair: ScanPair, first: Mapping, second: Mapping) -> float:
 def align(job: Job, pair: ScanPair, settings: Alignment) -> Starts:
     """The user's start, or else a linear one that owes nothing to a network."""
     job.progress(0.15, "Aligning")
-    if job.start and job.options.deforms:
+    if job.start and job.keeps_start:
         return {job.start_name: pair.from_patient(*job.start)}
     start = pair.from_patient(job.start[0]).affine if job.start else find_pose(pair, settings)
-    return {"alignment": polish(job, pair, start, settings)}
+    return {job.start_name if job.start else "alignment": polish(job, pair, start, settings)}
 
 
 def find_pose(pair: ScanPair, settings: Alignment, poses: Sequence[Tensor] = ()) -> Tensor:
@@ -163,7 +163,7 @@ def smoothed_away_from_organs(mapping: Mapping, pair: ScanPair) -> Mapping:
     return Mapping(mapping.affine, smooth.lerp(vectors.values, resize(pair.fixed.near_organs, vectors.shape)))
 
 
-def deform(job: Job, pair: ScanPair, starts: Starts, levels: Sequence[Level]) -> tuple[str, Mapping]:
+def choose_and_refine(job: Job, pair: ScanPair, starts: Starts, levels: Sequence[Level]) -> tuple[str, Mapping]:
     """The start that fits best, by name, refined if the options ask for that."""
     options = job.options
     if options.deforms and options.quality != "fast":
