@@ -10,7 +10,7 @@ from cascadewarp.optimization.terms import TermFactory
 from cascadewarp.tensors.jacobian import jacobian_determinant, relax
 from cascadewarp.tensors.mapping import Mapping
 
-_SQUEEZED = 0.1  # volume ratio
+_SQUEEZED = 0.04  # volume ratio; a heart's chamber can nearly close
 _STIFFENING_RANGE = 3  # smoothness 1 smooths this many times wider than 0 does
 _FINEST_SHARE_OF_VOXEL = 0.65  # below this share of an image's own voxel, a level would fit only interpolation
 

@@ -27,7 +27,7 @@ def sliding_levels(pair: ScanPair, *, stiffness: float = 1, best: bool = False, 
     levels = [
         level(spacing_mm=8, control_spacing_mm=10, iterations=14, weight=0.025),
         level(spacing_mm=5, control_spacing_mm=7, iterations=10, weight=0.03, retracts=True),
-        level(spacing_mm=3, control_spacing_mm=5, iterations=7, weight=0.04, retracts=True),
+        level(spacing_mm=3, control_spacing_mm=5, iterations=7, weight=0.04),
     ]
     if best:
         return [*levels, level(spacing_mm=2, control_spacing_mm=4, iterations=10, weight=0.06)]
