@@ -12,9 +12,12 @@ from cascadewarp.networks.segmenter import Segmenter
 from cascadewarp.networks.spots import SpotFinder
 from cascadewarp.tensors.correlation import weighted_mean
 from cascadewarp.tensors.filters import blur
+from cascadewarp.tensors.raster import Raster
 
 _SURELY_UPRIGHT = 0.94  # the segmenter's confidence; on films that are upside down it reaches 0.93
 _PLAUSIBLY_UPRIGHT = 0.85
+_OVERCORRECTION = 1.25  # the spot finder takes about 0.7 of a faint nodule, and the rest would still draw a rib
+_FAINTEST_DETAIL = 0.004  # of the intensity range
 _QUARTER_TURN = np.array([[0, -1, 0], [1, 0, 0], [0, 0, 1]])  # from the turned frame to the one before
 
 
@@ -36,10 +39,28 @@ def without_nodules(pair: ScanPair, finder: SpotFinder) -> ScanPair:
 
     def cleaned(film: Scan) -> Scan:
         values = film.intensity.values
-        return replace(film, intensity=film.intensity.with_values(values - finder(values)))
+        return replace(film, intensity=film.intensity.with_values(values - _OVERCORRECTION * finder(values)))
 
     fixed, moving = for_both(cleaned, pair.fixed, pair.moving)
     return replace(pair, fixed=fixed, moving=moving)
+
+
+def rib_detail(film: Raster) -> Raster:
+    """Ribs and vessels, with unit contrast everywhere, in pixels of 2 mm. Wide opacities and exposure are gone."""
+    film = film.at_spacing(2)
+    detail = film.blurred(1).values - film.blurred(5).values
+    energy = film.with_values(detail.square()).blurred(10).values
+    return film.with_values(detail * (energy + _FAINTEST_DETAIL**2).rsqrt())
+
+
+def without_shading(pair: ScanPair, sigma_mm: float) -> ScanPair:
+    """With edges, such as the heart's, but little of an opacity that is wider than `sigma_mm`."""
+
+    def edges(film: Scan) -> Scan:
+        raster = film.intensity.at_spacing(2)
+        return replace(film, intensity=raster.with_values(raster.values - raster.blurred(sigma_mm).values))
+
+    return replace(pair, fixed=edges(pair.fixed), moving=edges(pair.moving))
 
 
 def _negative(film: Scan) -> Scan:

@@ -1,23 +1,28 @@
 """Two frontal chest radiographs."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from cascadewarp.anatomy.films import as_standard_film, without_nodules
+from cascadewarp.anatomy.films import as_standard_film, without_nodules, without_shading
 from cascadewarp.anatomy.framing import cuts_off_lungs, oddly_proportioned, unstretched
+from cascadewarp.anatomy.likeness import MAYBE_TWO_BELOW, SURELY_TWO_BELOW, same_patient_log_odds
 from cascadewarp.anatomy.mirroring import seems_mirrored
 from cascadewarp.anatomy.organs import focused_on_organs, shows_organs
 from cascadewarp.anatomy.scan import ScanPair
 from cascadewarp.anatomy.task import Task
 from cascadewarp.hardware.threads import for_both, side_by_side
 from cascadewarp.optimization.agreement import agreement
-from cascadewarp.optimization.objective import Starts
-from cascadewarp.optimization.terms import LocalCorrelation, TermFactory, organ_overlap
-from cascadewarp.options import SIDES
+from cascadewarp.optimization.deformable import Level, refine
+from cascadewarp.optimization.evidence import holds_up
+from cascadewarp.optimization.objective import Objective, Starts
+from cascadewarp.optimization.terms import LocalCorrelation, Term, TermFactory, organ_overlap
+from cascadewarp.options import SIDES, Options
 from cascadewarp.recipes import stages
 from cascadewarp.recipes.job import Criterion, Fit, Job, Recipe, Situation
 from cascadewarp.recipes.outlines import outline_doubts
+from cascadewarp.recipes.ribs import match_ribs
 from cascadewarp.recipes.stages import Alignment, Schedule, gaussian_level
 from cascadewarp.tensors.mapping import Mapping
 
@@ -29,33 +34,43 @@ def _terms(outline_strength: float, **settings: Any) -> list[TermFactory]:
     return [correlation, partial(organ_overlap, strength=outline_strength)]
 
 
-# Ribs and vessels pull only where they already nearly match, or a rib would be drawn onto a new nodule.
-_DETAIL = [partial(LocalCorrelation, window_sigma_voxels=3.2, noise=0.001, robust=True, trusted_between=(0.6, 0.85))]
-_BLIND_TO_MASSES = _terms(1.2, hidden_spots_mm=42)
+def _edges(films: ScanPair, spacing_mm: float) -> Term:
+    edges = without_shading(films, sigma_mm=20)
+    return LocalCorrelation(edges, spacing_mm, window_sigma_voxels=3.2, noise=0.05, robust=True)
+
+
 _WHOLE = Alignment(spacings_mm=(12, 6), terms=_terms(3))
 # A part of a lung is outlined less surely, and may be shown at any scale.
 _PARTS = Alignment(spacings_mm=(12, 6), terms=_terms(0.5), zooms=tuple(2 ** (step / 6) for step in range(-6, 7)))
+
 _level = partial(gaussian_level, momentum=0.7, damping=0.3)
-_SCHEDULE = Schedule(
-    standard=(
-        _level(_BLIND_TO_MASSES, spacing_mm=6, control_spacing_mm=12, iterations=8, sigmas_cells=(2.4, 0.8)),
-        _level(_terms(0.35), spacing_mm=4, control_spacing_mm=8, iterations=7, sigmas_cells=(2.8, 0.9)),
-        _level(_DETAIL, spacing_mm=3, control_spacing_mm=6, iterations=4, sigmas_cells=(3, 0.5)),
-        _level(_DETAIL, spacing_mm=2, control_spacing_mm=4, iterations=5, sigmas_cells=(4, 0.6)),
-    ),
+_first_level = partial(_level, spacing_mm=6, control_spacing_mm=12, iterations=8, sigmas_cells=(2.4, 0.8))
+# Broad shades would draw the heart or the diaphragm onto a new opacity, so outlines lead wherever they are sure.
+_BY_OUTLINES = _first_level([partial(organ_overlap, strength=1.2)])
+_BY_SHADES = _first_level(_terms(1.2, hidden_spots_mm=42))
+_EDGES = [_edges, partial(organ_overlap, strength=0.5)]
+_BY_EDGES = _level(_EDGES, spacing_mm=4, control_spacing_mm=8, iterations=7, sigmas_cells=(2.8, 0.9))
+# Ribs and vessels pull only where they already nearly match, or a rib would be drawn onto a new nodule.
+_DETAIL = [partial(LocalCorrelation, window_sigma_voxels=3.2, noise=0.001, robust=True, trusted_between=(0.7, 0.9))]
+_AFTER_RIBS = Schedule(
+    standard=(_level(_DETAIL, spacing_mm=1.5, control_spacing_mm=4, iterations=4, sigmas_cells=(5, 0.6)),),
     best=(
-        _level(_BLIND_TO_MASSES, spacing_mm=6, control_spacing_mm=12, iterations=14, sigmas_cells=(2.4, 0.8)),
-        _level(_terms(0.35), spacing_mm=4, control_spacing_mm=8, iterations=12, sigmas_cells=(2.8, 0.9)),
-        _level(_DETAIL, spacing_mm=3, control_spacing_mm=6, iterations=6, sigmas_cells=(3, 0.5)),
-        _level(_DETAIL, spacing_mm=2, control_spacing_mm=4, iterations=10, sigmas_cells=(4, 0.6)),
+        _level(_DETAIL, spacing_mm=1.5, control_spacing_mm=4, iterations=8, sigmas_cells=(5, 0.6)),
         _level(_DETAIL, spacing_mm=1, control_spacing_mm=4, iterations=10, sigmas_cells=(4.5, 0.6)),
     ),
 )
+_LINEAR = Alignment(spacings_mm=(3, 1.5), terms=_DETAIL)
+_NEARLY_LINEAR_MM = 4
+_LEAST_GAIN = 0.01
 _CHECK_BELOW = 0.52
 _SQUARES_LEAD = 0.03  # in agreement; a search over scales finds some patch that matches in any picture
 
 
 def register(job: Job, situation: Situation) -> Fit:
+    return _with_patients_judged(job, situation, _fit_by_framing(job))
+
+
+def _fit_by_framing(job: Job) -> Fit:
     """As two squares; but as parts of a chest if a film cuts off the lungs, or if the squares match poorly."""
     segmenter, spacing_mm = job.weights(TASK).networks.get("segmenter"), TASK.network_spacing_mm
     if segmenter is None:
@@ -81,11 +96,60 @@ def register(job: Job, situation: Situation) -> Fit:
 def _fit(job: Job, films: ScanPair, alignment: Alignment) -> Fit:
     films, finder = job.masked(films), job.weights(TASK).networks.get("spots")
     steering = focused_on_organs(without_nodules(films, finder) if finder else films, weight_elsewhere=0.15)
-    name, mapping = stages.choose_and_refine(job, steering, _starts(job, steering, alignment), _SCHEDULE.levels(job))
-    mapping = stages.least_motion(job, films, mapping, Alignment(spacings_mm=(3, 1.5), terms=_DETAIL))
+    name, mapping = _deformed(job, steering, _starts(job, steering, alignment), is_whole=alignment is _WHOLE)
+    mapping = _least_motion(job, films, mapping)
     criterion = Criterion(pair=films, spacing_mm=6, check_below=_CHECK_BELOW, failed_below=0.3)
     doubts = *_doubts(films), *outline_doubts(job, films, mapping)
     return Fit(pair=films, mapping=mapping, start=name, criteria=(criterion,), doubts=doubts, remarks=_remarks(films))
+
+
+def _with_patients_judged(job: Job, situation: Situation, fit: Fit) -> Fit:
+    """The signs of a stranger need two whole chests, and hold for a mapping at the standard quality."""
+    films, options, mapping = fit.pair, job.options, fit.mapping
+    if options.patients != "auto" or not films.organ_features or _doubts(films):
+        return fit
+    is_steered = films.has_mask or job.start or options.weights
+    if not options.deforms or options.quality == "fast" or options.smoothness != Options.smoothness or is_steered:
+        plain = replace(job, options=Options(device=options.device), masks={}, start=None, progress=lambda *_: None)
+        standard = _fit_by_framing(plain)
+        films, mapping = standard.pair, standard.mapping
+    log_odds = same_patient_log_odds(films, mapping)
+    identifiers_agree = situation.same_patient and not situation.assumed
+    if log_odds >= (SURELY_TWO_BELOW if identifiers_agree else MAYBE_TWO_BELOW):
+        return fit
+    doubt = "The chests differ in their ribs and vessels, so the films may show different people."
+    return replace(fit, doubts=(*fit.doubts, doubt), same_patient=False if log_odds < SURELY_TWO_BELOW else None)
+
+
+def _deformed(job: Job, films: ScanPair, starts: Starts, is_whole: bool) -> tuple[str, Mapping]:
+    """The start that fits best, by name, refined if the options ask for that: outlines, edges, ribs, then detail."""
+    options = job.options
+    if not options.deforms or options.quality == "fast":
+        return stages.choose_and_refine(job, films, starts, [_BY_SHADES])
+    name, mapping = Objective(films, _BY_SHADES.spacing_mm, _BY_SHADES.terms).choose(starts)
+    first = _BY_OUTLINES if is_whole and films.organ_features and not films.has_mask else _BY_SHADES
+
+    def refined(start: Mapping, levels: Sequence[Level], done_before: float) -> Mapping:
+        def on_step(done: float) -> None:
+            job.progress(done_before + 0.25 * done, "Refining")
+
+        return refine(films, {name: start}, levels, options.smoothness, on_step)[1]
+
+    mapping = match_ribs(films, refined(mapping, [first, _BY_EDGES], 0.35), options.smoothness)
+    return name, refined(mapping, _AFTER_RIBS.levels(job), 0.65)
+
+
+def _least_motion(job: Job, films: ScanPair, mapping: Mapping) -> Mapping:
+    """The user's start, or else an affine, in place of a `mapping` near it that brings the films' edges no closer."""
+    if job.options.weights:  # the user's own network is there to be scored, whatever it gives
+        return mapping
+    if mapping.displacement is None:
+        return mapping if job.keeps_start else stages.polish(job, films, mapping.affine, _LINEAR)
+    simpler = films.from_patient(*job.start) if job.start and job.keeps_start else mapping.nearest_affine()
+    if stages.distance_mm(films, mapping, simpler) > _NEARLY_LINEAR_MM:
+        return mapping
+    simpler = simpler if job.keeps_start else stages.polish(job, films, simpler.affine, _LINEAR)
+    return mapping if holds_up(films, simpler, mapping, _LINEAR.spacings_mm[-1], _LEAST_GAIN) else simpler
 
 
 def _starts(job: Job, films: ScanPair, alignment: Alignment) -> Starts:
@@ -97,7 +161,8 @@ def _starts(job: Job, films: ScanPair, alignment: Alignment) -> Starts:
     def predicted(start: Mapping) -> Mapping:
         mappings = stages.predict(job, films, TASK, start, blank_outside=alignment is _PARTS)
         if options.affine_only:
-            return mappings[0] if is_fast else stages.polish(job, films, mappings[0].affine, alignment)
+            is_scored = is_fast and options.weights  # the user's own network
+            return mappings[0] if is_scored else stages.polish(job, films, mappings[0].affine, alignment)
         mapping = stages.smoothed_away_from_organs(mappings[-1], films)
         return mapping if is_fast else stages.smoothed(mapping, films, sigma_mm=14)
 

@@ -14,6 +14,7 @@ from cascadewarp.files.conversion import to_image
 from cascadewarp.files.intensity import background_value, hounsfield_offset, sample_values
 from cascadewarp.files.segments import Segment
 from cascadewarp.results.deformation import Deformation
+from cascadewarp.results.film_subtraction import FilmSubtraction
 from cascadewarp.results.palettes import CONTOUR_RGBS, ERROR, checkerboard, gray, jacobian_rgb
 from cascadewarp.results.planes import SIDE_PIXELS, Plane, shrunk
 from cascadewarp.results.subtraction import Subtraction
@@ -45,7 +46,7 @@ class Subject:
     deformation: Deformation
     error_map: ErrorMap
     subtraction: Subtraction | None  # None across contrasts
-    film_subtraction: sitk.Image | None  # a volume's is made for each plane alone
+    film_subtraction: FilmSubtraction | None  # any other is made for each plane alone
     opposite_polarity: bool
     shows_lungs: bool
     fixed_segments: Sequence[Segment]
@@ -111,12 +112,11 @@ def _panels(subject: Subject, plane: Plane) -> Panels:
         "jacobian": tinted(colors, body & overlap),
         "uncertainty": tinted(ERROR.rgb(errors), body),
     }
-    if subject.subtraction is not None:
-        if subject.film_subtraction is not None:
-            difference = plane.view(subject.film_subtraction)
-        else:
-            views = (to_tensor(np.nan_to_num(view)) for view in (fixed_view, warped_view, overlap))
-            difference = np.where(shown, to_array(subject.subtraction(*views)), np.nan)
+    if subject.film_subtraction is not None:
+        panels["subtraction"] = subject.film_subtraction.picture(plane.grid)
+    elif subject.subtraction is not None:
+        views = (to_tensor(np.nan_to_num(view)) for view in (fixed_view, warped_view, overlap))
+        difference = np.where(shown, to_array(subject.subtraction(*views)), np.nan)
         reach = 0.3 * (window[1] - window[0])
         panels["subtraction"] = gray(difference, (-reach, reach))
     edges = plane.edges(subject.fixed_segments), plane.edges(subject.moving_segments, transform)

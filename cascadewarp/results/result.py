@@ -23,6 +23,7 @@ from cascadewarp.files.segments import Labels, Segment, read_segments
 from cascadewarp.files.tables import table_text
 from cascadewarp.hardware.devices import choose_device
 from cascadewarp.results.deformation import Deformation
+from cascadewarp.results.film_subtraction import FilmSubtraction, subtract_films
 from cascadewarp.results.full_size import subtract_in_memory, warp_file_tasks, warp_in_memory, write_smooth_maps
 from cascadewarp.results.loading import deformation_of, describe_grid
 from cascadewarp.results.metrics import measure
@@ -94,8 +95,17 @@ class Result:
         return upsampled(self.error_map.raster, self.fixed, self._device)
 
     @cached_property
+    def film_subtraction(self) -> FilmSubtraction | None:
+        """For two chest films: the subtraction with its window, the lungs, and where it cannot be read."""
+        if self.report.task != "chest-xray":
+            return None
+        return subtract_films(self.fixed, self.moving, self.deformation, self.report.negatives)
+
+    @cached_property
     def subtraction(self) -> sitk.Image | None:
         """Fixed minus the intensity-matched warped image, 0 outside the overlap; None across modalities."""
+        if self.film_subtraction:
+            return self.film_subtraction.image
         if self._subtraction is None:
             return None
         return image_like(subtract_in_memory(self._subtraction, self.fixed, *self._resampled, self._device), self.fixed)
@@ -173,7 +183,7 @@ class Result:
             deformation=self.deformation,
             error_map=self.error_map,
             subtraction=self._subtraction,
-            film_subtraction=self.subtraction if self.fixed.GetDimension() == 2 else None,
+            film_subtraction=self.film_subtraction,
             opposite_polarity=self.opposite_polarity,
             shows_lungs=self.report.task == "lung-ct",
             fixed_segments=self._segments[0],
