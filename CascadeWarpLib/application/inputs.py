@@ -69,15 +69,18 @@ class Inputs:
             obstacle = str(error)
         dimensions = {dimensionOf(volume) if volume else 0 for volume in parameters.pair()}
         ui.otherModuleButton.visible = dimensions == set(MODULE_FOR_DIMENSION) - {self._dimension}
-        ui.exampleButton.visible = None in parameters.pair() or ui.otherModuleButton.visible
         phased = findSequence(self._phasedVolume())
+        ui.exampleButton.visible = (None in parameters.pair() and not phased) or ui.otherModuleButton.visible
         controls.setText(ui.obstacleLabel, "" if phased else obstacle)
         ui.phasesButton.visible = bool(phased) and isIdle
         if phased:
             ui.phasesButton.text = _("Register all {count} phases").format(count=phased[1].GetNumberOfDataNodes())
         count = 1 + len(parameters.others())
         ui.registerButton.text = _("Register") if count == 1 else _("Register {count} images").format(count=count)
-        ui.registerButton.enabled, ui.registerButton.visible = not obstacle and isIdle, isIdle
+        ui.registerButton.enabled, ui.registerButton.visible = (
+            not obstacle and isIdle,
+            isIdle and not (phased and obstacle),
+        )
         ui.inputsFrame.enabled = ui.advancedSection.enabled = isIdle
         ui.smoothness.enabled = not (parameters.affineOnly or parameters.rigidOnly)
         ui.start.enabled = parameters.startTransform is None

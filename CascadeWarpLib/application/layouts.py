@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 
 import qt
 import slicer
-import vtk
 
+from CascadeWarpLib.application.captions import setCaption
 from CascadeWarpLib.scene import images, views
 from CascadeWarpLib.scene.results import Result
 
@@ -19,7 +19,6 @@ _FOUR_UP, _ONE_UP = (
 )
 _LAYOUT_PASSES = 4  # Qt resizes one level of nested widgets in each
 _RETURN_ATTRIBUTE = "CascadeWarp.UsersLayout"
-_captions: dict[str, vtk.vtkTextActor] = {}
 
 
 def registerLayouts() -> None:
@@ -154,24 +153,6 @@ def showLesion(studies: list[tuple[slicer.vtkMRMLVolumeNode, str]]) -> list[slic
     for view in found:
         _link(view, False)
     return found
-
-
-def setCaption(viewName: str, text: str) -> None:
-    """Writes at the top of a view, where it is also in a saved picture."""
-    if (widget := slicer.app.layoutManager().sliceWidget(viewName)) is None:
-        return
-    renderer = widget.sliceView().renderWindow().GetRenderers().GetFirstRenderer()
-    actor = _captions.setdefault(viewName, vtk.vtkTextActor())
-    actor.GetPositionCoordinate().SetCoordinateSystemToNormalizedViewport()
-    actor.SetPosition(0.5, 0.99)
-    style = actor.GetTextProperty()
-    style.SetFontSize(round(14 * widget.devicePixelRatioF()))
-    style.SetJustificationToCentered()
-    style.SetVerticalJustificationToTop()
-    style.SetBackgroundOpacity(0.6)
-    actor.SetInput(text)
-    renderer.AddViewProp(actor)
-    widget.sliceView().scheduleRender()
 
 
 def placeMovingView(result: Result) -> None:

@@ -6,6 +6,7 @@ from slicer.i18n import tr as _
 
 from cascadewarp import InputError
 from CascadeWarpLib.application import layouts, summary
+from CascadeWarpLib.application.captions import setCaption
 from CascadeWarpLib.application.desk import Desk
 from CascadeWarpLib.scene import choosing, review, views
 from CascadeWarpLib.scene.links import Links
@@ -225,7 +226,7 @@ class ReviewTab:
             (views.BEFORE, _("Before")),
             (views.AFTER, _("After")),
         ):
-            layouts.setCaption(name, text)
+            setCaption(name, text)
 
     def _updateLinks(self, result: Result | None) -> None:
         wanted = []

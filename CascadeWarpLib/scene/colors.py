@@ -5,13 +5,14 @@ import slicer
 
 from cascadewarp.results import palettes
 from CascadeWarpLib.i18n import tr as _
-from CascadeWarpLib.scene.images import dimensionOf
 from CascadeWarpLib.scene.nodes import nodesOfClass
 
 type Volume = slicer.vtkMRMLScalarVolumeNode
 
 _TABLE_ATTRIBUTE = "CascadeWarp.Palette"
 _PET_WINDOW = 5  # times the body's usual uptake, which is about the customary SUV from 0 to 5
+_LEGEND_ATTRIBUTE = "CascadeWarp.Legend"
+_LEGEND_PIXELS = 34, 200
 _SAMPLES = 100_000
 
 
@@ -79,6 +80,12 @@ def reapplyThreshold(volume: Volume) -> None:
             display.ApplyThresholdOn()
 
 
+def fitLegend(legend: slicer.vtkMRMLColorLegendDisplayNode, columns: int, rows: int) -> None:
+    """Its size is a share of the view, and its text follows its size, so one of ours is fitted to each layout."""
+    if legend.GetAttribute(_LEGEND_ATTRIBUTE):
+        legend.SetSize(min(0.3, _LEGEND_PIXELS[0] / columns), min(0.55, _LEGEND_PIXELS[1] / rows))
+
+
 def sampleValues(volume: Volume) -> np.ndarray:
     """Enough of its finite values for any statistic."""
     values = slicer.util.arrayFromVolume(volume).ravel()
@@ -103,7 +110,7 @@ def _displayMap(
         legend.SetNumberOfLabels(labels)
         legend.SetLabelFormat(labelFormat)
         legend.SetPosition(0.99, 0.6)
-        legend.SetSize(0.05 if dimensionOf(volume) == 2 else 0.065, 0.55)  # the text follows the width
+        legend.SetAttribute(_LEGEND_ATTRIBUTE, "true")
         for text in (legend.GetTitleTextProperty(), legend.GetLabelTextProperty()):
             text.SetFontFamilyToArial()
 

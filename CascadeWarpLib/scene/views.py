@@ -113,7 +113,12 @@ def reviewLayers(scene: slicer.vtkMRMLScene) -> list[Layers]:
 
 def refreshLegends(scene: slicer.vtkMRMLScene) -> None:
     """By themselves, legends come and go with their volume only when it is chosen in a view's own controls."""
+    names = [layers.GetLayoutName() for layers in reviewLayers(scene)]
+    shown = [view for view in nodesOfClass("vtkMRMLSliceNode", scene) if view.IsMappedInLayout()]
+    sizes = [view.GetDimensions()[:2] for view in shown if view.GetLayoutName() in names]
     for legend in nodesOfClass("vtkMRMLColorLegendDisplayNode", scene):
+        if sizes:
+            colors.fitLegend(legend, *min(sizes))
         legend.Modified()
 
 
