@@ -11,9 +11,9 @@ import torch
 from cascadewarp.anatomy.preparation import FILM_SIDE_MM, working_zoom
 from cascadewarp.anatomy.study import Study
 from cascadewarp.correction.draft import Draft
-from cascadewarp.correction.guides import Guides, PointPairs, Points, read_guides
+from cascadewarp.correction.guides import Guides, Points, read_guides
 from cascadewarp.correction.record import corrected_result
-from cascadewarp.correction.start import misses_all, new_start
+from cascadewarp.correction.start import new_start
 from cascadewarp.correction.steering import steer
 from cascadewarp.errors import InputError
 from cascadewarp.files.identity import image_digests
@@ -126,7 +126,7 @@ def correct(result: Result, guides: Guides, studies: tuple[Study, Study] | None 
     corrected, follows_points = result, True
     start = new_start(draft, pairs, is_doubted=result.report.verdict != "ok", is_demanded=guides.only_start)
     if start is not None:
-        corrected = _restarted(result, start, pairs, (fixed, moving), arguments)
+        corrected = _restarted(result, start, (fixed, moving), arguments)
         # Where the images bear out no deformation, as in a skull, points placed by hand must not bring one.
         draft, follows_points = _draft(corrected), not guides.only_start and corrected.report.motion == "deformable"
     report = corrected.report
@@ -147,19 +147,12 @@ def _draft(result: Result) -> Draft:
     return Draft(result.deformation, unit_mm / working_zoom(result.fixed, result.moving))
 
 
-def _restarted(
-    result: Result, start_mm: np.ndarray, pairs: PointPairs, studies: tuple[Study, Study], arguments: dict[str, Any]
-) -> Result:
-    report, start = result.report, to_transform(start_mm, None)
-    settings = {name: report[name] for name in ("quality", "smoothness", "rigid_only", "affine_only")} | arguments
-
-    def again(**changes: Any) -> Result:
-        return register(*studies, **settings | changes)
-
-    if report.calibrated:  # a start is only deformed, and clicks are less exact than a rigid fit from them
-        rigid = again(start=start, rigid_only=True, affine_only=False)
-        start = start if misses_all(_draft(rigid), pairs) else rigid.transform
-    anew = again(start=start)
+def _restarted(result: Result, start_mm: np.ndarray, studies: tuple[Study, Study], arguments: dict[str, Any]) -> Result:
+    report = result.report
+    settings: dict[str, Any] = {name: report[name] for name in ("quality", "smoothness", "rigid_only", "affine_only")}
+    settings |= (report.choices or {}) | arguments
+    settings["start"] = to_transform(start_mm, None)
+    anew = register(*studies, **settings)
     report = replace(anew.report, start="guides", seconds=report.seconds, inputs=report.inputs)
     return replace(anew, report=report, input_paths=result.input_paths)
 

@@ -41,10 +41,6 @@ def new_start(draft: Draft, pairs: PointPairs, is_doubted: bool, is_demanded: bo
         return None
     start = fit_points(pairs.fixed_mm, pairs.moving_mm, scaled=not draft.deformation.calibrated)
     own_misses_mm = np.linalg.norm(transformed(start, pairs.fixed_mm) - pairs.moving_mm, axis=1)
-    is_lost = misses_all(draft, pairs, _DOUBTFUL_BEYOND if is_doubted else _LOST_BEYOND)
-    return start if is_demanded or (is_lost and draft.misses_mm(pairs).mean() > _LEAD * own_misses_mm.mean()) else None
-
-
-def misses_all(draft: Draft, pairs: PointPairs, limit: float = _LOST_BEYOND) -> bool:
-    """Or all but a quarter, since a turn leaves its axis in place."""
-    return bool(np.percentile(draft.misses_mm(pairs), 25) > limit * draft.unit_mm)
+    misses_mm, limit = draft.misses_mm(pairs), _DOUBTFUL_BEYOND if is_doubted else _LOST_BEYOND
+    is_lost = np.percentile(misses_mm, 25) > limit * draft.unit_mm  # not all of them: a turn leaves its axis in place
+    return start if is_demanded or (is_lost and misses_mm.mean() > _LEAD * own_misses_mm.mean()) else None

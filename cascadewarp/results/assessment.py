@@ -26,7 +26,9 @@ _LEAST_OVERLAP = (0.4, 0.1)  # for ok, and for check
 _MOST_STRETCH = 12  # volume ratio, either way, at the 1st and 99th percentile near the organs
 _MOST_ELONGATION = 1.8
 _MOST_TURN_DEG = 40
-_MOST_LIKELY_ERROR_MM = 2.75  # on pairs made from training images, the most at which no result over 5 mm off passed
+# On pairs made from training images, these passed no result over 5 mm off, and nine in ten of those within 2 mm.
+_MOST_MEAN_ERROR_MM = 2.75
+_MOST_LOCAL_ERROR_MM = 4  # in all but a tenth of the tissue
 
 
 @dataclass(frozen=True)
@@ -95,9 +97,13 @@ def judged_by_map(report: Report, errors: ErrorMap, deformation: Deformation, ma
     counted = np.ones(len(points_mm), bool)
     for side, mask in masks.items():
         counted &= _in_mask(mask, points_mm if side == "fixed" else deformation.carry_points(points_mm, "moving"))
-    if not counted.any() or (mean_mm := float(likely_mm[counted].mean())) <= _MOST_LIKELY_ERROR_MM:
+    if not counted.any():
         return report
-    sentence = f"The error is likely to be about {mean_mm * errors.scale:.2g} mm on average; the error map shows where."
+    mean_mm, high_mm = likely_mm[counted].mean(), np.percentile(likely_mm[counted], 90)
+    if mean_mm <= _MOST_MEAN_ERROR_MM and high_mm <= _MOST_LOCAL_ERROR_MM:
+        return report
+    where = "Much" if mean_mm > _MOST_MEAN_ERROR_MM else "Part"
+    sentence = f"{where} of the image may be several millimeters off; the error map shows where."
     verdict = max(report.verdict, "check", key=_GRADES.index)
     return replace(report, verdict=verdict, warnings=(*report.warnings, sentence))
 

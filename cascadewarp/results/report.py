@@ -13,6 +13,7 @@ Figures = dict[str, Any]
 FORMAT_VERSION = 1
 _ONLY_WHEN_KNOWN = {
     "uncertainty",
+    "choices",
     "digests",
     "guides",
     "verdict_without_guides",
@@ -53,6 +54,7 @@ class Report(dict[str, Any]):
     affine_only: bool
     rigid_only: bool = False
     smoothness: float
+    choices: dict[str, str] | None = None  # the task, patients and polarity as asked for, which may be "auto"
     weights: str
     weights_sha256: str | None
     masks: tuple[Side, ...]

@@ -58,6 +58,7 @@ def write_report(
         affine_only=options.affine_only,
         rigid_only=options.rigid_only,
         smoothness=options.smoothness,
+        choices={"task": options.task, "patients": options.patients, "polarity": options.polarity},
         weights=options.weights.name if options.weights else "shipped",
         weights_sha256=hashlib.sha256(weights_file.read_bytes()).hexdigest() if has_weights else None,
         masks=tuple(job.masks),

@@ -28,6 +28,7 @@ QUANTILES = 0.5, 0.9
 # In working millimeters
 _SHOWN_MM = 0, 10
 _LEAST_MM, _MOST_MM = 0.2, 50
+_DISTORTION_MM = 0.5  # allowed for between any two real scans; pairs made from one image have none
 _NOTHING_TO_MATCH_MM = 15  # at least, in the air, beyond the other image, and in a cavity
 _PLACES_APART_MM = 40
 
@@ -96,6 +97,7 @@ def error_map(fixed: Study, moving: Study, deformation: Deformation, report: Rep
         cells = evidence.features
         logarithms = predict(_calibration(n), cells.values[0].flatten(1).T).T.reshape(1, -1, *cells.shape)
         likely, bound = blur(logarithms, 0.6).exp_().clamp_(_LEAST_MM, _MOST_MM).split(1, 1)
+        bound = (bound.square() + _DISTORTION_MM**2).sqrt_()
         shared = evidence.tissue * evidence.seen
         unsupported = 1 - (3 * blur(evidence.tissue, 1)).clamp_(max=1) * (2 * evidence.seen).clamp(max=1)
         unmatched = (1 - evidence.match / _UNMATCHED_BELOW).clamp_(0, 1)
