@@ -35,6 +35,7 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         VTKObservationMixin.__init__(self)
         self.logic = self.logicClass()
         self._guiTags: list[int] = []
+        self._knownViews: set[str] = set()
         self._isUpdating = False
         self._probe: qt.QWidget | None = None  # while it is folded to make room
         ScriptedLoadableModuleWidget.__init__(self, parent)
@@ -137,6 +138,7 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
             parameters.connectParametersToGui({"weights": self.ui.weights.findChild(qt.QLineEdit)}),
         ]
         self.desk.parameters = parameters
+        self._knownViews.clear()
         self.addObserver(parameters.parameterNode, vtk.vtkCommand.ModifiedEvent, self._update)
         self._onSceneChanged()
         self._update()
@@ -191,6 +193,9 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         if self.parent.isEntered:
             self._inputs.suggest()
         self._update()
+        if not (shown := {view.sliceViewName for view in layouts.visibleViews()}) <= self._knownViews:
+            self._knownViews |= shown
+            colors.renewLegends(slicer.mrmlScene)
         views.refreshLegends(slicer.mrmlScene)
         if self.parent.isEntered and self._inputs.isReady:
             self.logic.warmUp()

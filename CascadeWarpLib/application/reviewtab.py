@@ -97,9 +97,7 @@ class ReviewTab:
         if ui.flickerButton.checked:
             ui.captionLabel.text = _("The fixed and the warped image in turn. What jumps is not aligned.")
         else:
-            ui.captionLabel.text = (
-                summary.describeView(shown, result.report, self._desk.logic.dimension) if shown else ""
-            )
+            ui.captionLabel.text = summary.describeView(shown, result, self._desk.logic.dimension) if shown else ""
         if layouts.isReading() or ui.sideBySideButton.checked:
             self._updateCaptions(result, shown)
         if (layers := _reviewLayers()) is not None:

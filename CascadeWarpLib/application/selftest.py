@@ -47,7 +47,7 @@ class RegistrationTest(Walkthroughs):
 
     def test_aResultIsReviewedCarriedAndMeasured(self) -> None:
         ui, layouts = self.ui, slicer.app.layoutManager()
-        result, layers = self.register(), layouts.sliceWidget("Red").mrmlSliceCompositeNode()
+        result, layers = self.register("Fast"), layouts.sliceWidget("Red").mrmlSliceCompositeNode()
         ui.sideBySideButton.click()
         shown = [view for view in map(layouts.sliceWidget, layouts.sliceViewNames()) if view.visible]
         inFront = {view.mrmlSliceCompositeNode().GetForegroundVolumeID() for view in shown}

@@ -7,6 +7,7 @@ from html import escape
 from typing import Any
 
 from cascadewarp import InputError
+from cascadewarp.results import film_legend
 from CascadeWarpLib.i18n import tr as _
 from CascadeWarpLib.jobs.client import WorkerError
 from CascadeWarpLib.jobs.job import CanceledError
@@ -97,7 +98,11 @@ def describeNote(text: str) -> str:
     return f'<p style="margin: 2px 0">{escape(text)}</p>'
 
 
-def describeView(view: View, report: dict[str, Any], dimension: int) -> str:
+def describeView(view: View, result: Result, dimension: int) -> str:
+    report = result.report
+    if view is View.SUBTRACTION and result.marks is not None:
+        legend = film_legend.legend(report.get("earlier", "moving"))
+        return " ".join(f"{_(sentence)}." for sentence in (legend.brighter, legend.darker, legend.hatched))
     if view is View.SUBTRACTION:
         return _("Fixed minus warped moving image. Bright: brighter in the fixed image. Gray: no change.")
     if view is View.CHECKERBOARD:

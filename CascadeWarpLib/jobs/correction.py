@@ -18,7 +18,7 @@ from CascadeWarpLib.scene.results import Result
 
 _MOST_UNDOS = 20
 _FIRST_IMAGES = ["overlay", "warped"]
-_LATER_IMAGES = "subtraction", "uncertainty", "jacobian"
+_LATER_IMAGES = "subtraction", "marks", "uncertainty", "jacobian"
 
 
 @dataclass(frozen=True)

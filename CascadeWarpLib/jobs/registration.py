@@ -147,7 +147,7 @@ def _register(pair: Pair, fullJacobian: bool, sibling: Result | None = None) -> 
 
     # Read from the node, as later requests do. The worker's own arrays differ by rounding, and would give another key.
     subject = pair.subject.registered(placement.storedArrays(result, pair.fixed.grid), result.report)
-    names = ["warped", "subtraction", *["jacobian"] * fullJacobian]
+    names = ["warped", "subtraction", "marks", *["jacobian"] * fullJacobian]
     yield from within(outputs.addImages(result, subject, names, isLatest=True), 0.75, 1)
     yield from within(outputs.renewCopies(result, subject), 1, 1)
     return result

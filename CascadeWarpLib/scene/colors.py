@@ -3,7 +3,7 @@
 import numpy as np
 import slicer
 
-from cascadewarp.results import palettes
+from cascadewarp.results import film_legend, palettes
 from CascadeWarpLib.i18n import tr as _
 from CascadeWarpLib.scene.nodes import nodesOfClass
 
@@ -27,12 +27,27 @@ def displayWarped(warped: Volume, moving: Volume, oppositePolarity: bool) -> Non
     display.SetInvertDisplayScalarRange(oppositePolarity)
 
 
-def displaySubtraction(subtraction: Volume) -> None:
-    """No difference is mid gray."""
+def displaySubtraction(subtraction: Volume, window: tuple[float, float] | None) -> None:
+    """No difference is mid gray. `window` is the engine's for chest films: black and white, in either order."""
+    if window is not None:
+        addDisplay(subtraction, *sorted(window)).SetInvertDisplayScalarRange(window[0] > window[1])
+        return
     sample = np.abs(sampleValues(subtraction))
     differences = sample[sample > 0]
     limit = float(np.percentile(differences, 99)) if differences.size else 1.0
     addDisplay(subtraction, -limit, limit)
+
+
+def displayMarks(marks: slicer.vtkMRMLLabelMapVolumeNode) -> None:
+    """Dims what is outside the lungs, and colors their outline and the hatching."""
+    entries = {
+        _("Lung"): (0, 0, 0, 0),
+        _("Outside the lungs"): (0, 0, 0, 1 - film_legend.DIMMED_TO),
+        _("Lung outline"): (*np.divide(film_legend.OUTLINE_RGB, 255), 1),
+        _("Poor match"): (*np.divide(film_legend.UNREADABLE_RGB, 255), 1),
+    }
+    marks.CreateDefaultDisplayNodes()
+    marks.GetDisplayNode().SetAndObserveColorNodeID(_table(marks.GetScene(), _("Subtraction marks"), entries).GetID())
 
 
 def displayJacobian(jacobian: Volume, dimension: int) -> None:
@@ -74,7 +89,8 @@ def addDisplay(volume: Volume, black: float, white: float) -> slicer.vtkMRMLScal
 
 def reapplyThreshold(volume: Volume) -> None:
     """Slicer loads a scene's thresholds without putting them into effect."""
-    if (display := volume.GetDisplayNode()) is not None and display.GetApplyThreshold():
+    display = volume.GetDisplayNode()
+    if isinstance(display, slicer.vtkMRMLScalarVolumeDisplayNode) and display.GetApplyThreshold():
         with slicer.util.NodeModify(display):
             display.ApplyThresholdOff()
             display.ApplyThresholdOn()
@@ -84,6 +100,14 @@ def fitLegend(legend: slicer.vtkMRMLColorLegendDisplayNode, columns: int, rows: 
     """Its size is a share of the view, and its text follows its size, so one of ours is fitted to each layout."""
     if legend.GetAttribute(_LEGEND_ATTRIBUTE):
         legend.SetSize(min(0.3, _LEGEND_PIXELS[0] / columns), min(0.55, _LEGEND_PIXELS[1] / rows))
+
+
+def renewLegends(scene: slicer.vtkMRMLScene) -> None:
+    """A view shows only those legends that were added after it was made."""
+    for legend in nodesOfClass("vtkMRMLColorLegendDisplayNode", scene):
+        if legend.GetAttribute(_LEGEND_ATTRIBUTE) and (display := legend.GetPrimaryDisplayNode()) is not None:
+            scene.RemoveNode(legend)
+            slicer.vtkSlicerColorLogic.AddDefaultColorLegendDisplayNode(display).CopyContent(legend)
 
 
 def sampleValues(volume: Volume) -> np.ndarray:
@@ -109,13 +133,20 @@ def _displayMap(
         legend.SetTitleText(title)
         legend.SetNumberOfLabels(labels)
         legend.SetLabelFormat(labelFormat)
-        legend.SetPosition(0.99, 0.6)
+        legend.SetPosition(0.96, 0.6)
         legend.SetAttribute(_LEGEND_ATTRIBUTE, "true")
         for text in (legend.GetTitleTextProperty(), legend.GetLabelTextProperty()):
             text.SetFontFamilyToArial()
 
 
 def _colorTable(scene: slicer.vtkMRMLScene, palette: palettes.Palette, name: str) -> slicer.vtkMRMLColorTableNode:
+    return _table(scene, name, {str(index): (*rgb, 1) for index, rgb in enumerate(palette.table(256) / 255)})
+
+
+def _table(
+    scene: slicer.vtkMRMLScene, name: str, entries: dict[str, tuple[float, ...]]
+) -> slicer.vtkMRMLColorTableNode:
+    """The scene's table of that name, made from RGBA `entries` if there is none."""
     for table in nodesOfClass("vtkMRMLColorTableNode", scene):
         if table.GetAttribute(_TABLE_ATTRIBUTE) == name:
             return table
@@ -124,7 +155,7 @@ def _colorTable(scene: slicer.vtkMRMLScene, palette: palettes.Palette, name: str
     table.SetAttribute(_TABLE_ATTRIBUTE, name)
     table.SetTypeToUser()
     table.HideFromEditorsOff()  # hidden nodes are not saved with the scene
-    table.SetNumberOfColors(256)
-    for index, rgb in enumerate(palette.table(256) / 255):
-        table.SetColor(index, str(index), *rgb, 1.0)
+    table.SetNumberOfColors(len(entries))
+    for index, (title, rgba) in enumerate(entries.items()):
+        table.SetColor(index, title, *rgba)
     return scene.AddNode(table)

@@ -19,6 +19,7 @@ _NAMES = {
     "jacobian": _("Jacobian {moving} to {fixed}"),
     "overlay": _("Jacobian overlay {moving} to {fixed}"),
     "subtraction": _("{fixed} minus warped {moving}"),
+    "marks": _("Marks on {fixed} minus warped {moving}"),
     "uncertainty": _("Error map {moving} to {fixed}"),
     "fixedGray": _("{fixed} in gray"),
     "movingGray": _("{moving} in gray"),
@@ -54,6 +55,7 @@ class Result:
     jacobian = _referenced(_role("jacobian"))  # on the fixed image's grid
     overlay = _referenced(_role("overlay"))  # the Jacobian for the views: coarse, and NaN in the air
     subtraction = _referenced(_role("subtraction"))  # there is none across modalities
+    marks = _referenced(_role("marks"))  # over a subtraction of chest films: the lungs, and where the match is poor
     uncertainty = _referenced(_role("uncertainty"))
     fixedGray = _referenced(_role("fixedGray"))
     movingGray = _referenced(_role("movingGray"))
@@ -164,7 +166,11 @@ def setTransform(result: Result, node: slicer.vtkMRMLTransformNode, report: dict
 def addImages(result: Result, answer: Message, fixedGrid: Grid) -> None:
     """Adds the worker's images. Each is taken out of `answer` as it is copied, so that it is not in memory twice."""
     for name in [name for name in _NAMES if name in answer.arrays]:
-        volume, facts = newVolume(*frames.fromEngine(name, answer.arrays, fixedGrid)), answer.values["facts"][name]
+        kind = slicer.vtkMRMLLabelMapVolumeNode if name == "marks" else slicer.vtkMRMLScalarVolumeNode
+        volume, facts = (
+            newVolume(*frames.fromEngine(name, answer.arrays, fixedGrid), kind),
+            answer.values["facts"][name],
+        )
         if (earlier := getattr(result, name)) is not None and not nodes.isRenamed(earlier):
             earlier.CopyOrientation(volume)  # the same node, which keeps its window and its place in the views
             earlier.SetAndObserveImageData(volume.GetImageData())
@@ -216,7 +222,9 @@ def _display(result: Result, name: str, volume: slicer.vtkMRMLScalarVolumeNode, 
     if name == "warped":
         colors.displayWarped(volume, result.moving, oppositePolarity=len(result.report["negatives"]) == 1)
     elif name == "subtraction":
-        colors.displaySubtraction(volume)
+        colors.displaySubtraction(volume, facts.get("window"))
+    elif name == "marks":
+        colors.displayMarks(volume)
     elif name == "uncertainty":
         colors.displayUncertainty(volume, facts["window"], facts["unit"])
     else:

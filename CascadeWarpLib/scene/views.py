@@ -9,7 +9,7 @@ import slicer
 
 from CascadeWarpLib.scene import colors, frames, images
 from CascadeWarpLib.scene.nodes import nodesOfClass
-from CascadeWarpLib.scene.results import Result
+from CascadeWarpLib.scene.results import Result, allResults
 
 type Volume = slicer.vtkMRMLVolumeNode | None
 type Layers = slicer.vtkMRMLSliceCompositeNode
@@ -40,7 +40,9 @@ class View(enum.Enum):
         """The images that the worker has yet to make for it."""
         if self in (View.FUSION, View.CHECKERBOARD):
             return View.BLEND.lacks(result)
-        return [self.value] if self.volume(result) is None else []
+        if self.volume(result) is not None:
+            return []
+        return [self.value, "marks"] if self is View.SUBTRACTION else [self.value]
 
 
 _OPACITY = {View.JACOBIAN: 0.35, View.SUBTRACTION: 1.0, View.CHECKERBOARD: 1.0, View.ERROR: 0.4}
@@ -66,7 +68,7 @@ def show(result: Result, view: View, opacity: float | None = None) -> None:
         colors.displayJacobian(front, images.dimensionOf(front))  # the mouse may have moved its window
     opacity = _OPACITY.get(view, 0.5) if opacity is None else opacity
     back = result.warped if view is View.FUSION and isFixedInColor(result) else fixed
-    showVolumes(scene, back, front, opacity)
+    showVolumes(scene, back, front, opacity, result.marks if view is View.SUBTRACTION else None)
     for name, (behind, inFront) in (
         (CURRENT, (fixed, None)),
         (PRIOR, (result.displayable("moving") if result.failed else result.warped, None)),
@@ -87,9 +89,13 @@ def showCarried(copy: slicer.vtkMRMLNode, original: slicer.vtkMRMLNode, image: s
         original.SetDisplayVisibility(False)
 
 
-def showVolumes(scene: slicer.vtkMRMLScene, back: Volume, front: Volume, opacity: float) -> None:
+def showVolumes(scene: slicer.vtkMRMLScene, back: Volume, front: Volume, opacity: float, marks: Volume = None) -> None:
+    """Earlier marks go, and a label map of the user's stays unless there are new ones."""
+    allMarks = [result.marks for result in allResults(scene)]
     for layers in reviewLayers(scene):
         setLayers(layers, back, front, opacity)
+        if marks is not None or layers.GetNodeReference("labelVolume") in allMarks:
+            layers.SetLabelVolumeID(_idOf(marks))
     refreshLegends(scene)
 
 

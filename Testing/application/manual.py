@@ -107,7 +107,7 @@ class Manual(PanelTest):
             slicer.util.forceRenderAllViews()
             window.grab().save(str(self.folder / "window.png"))
             picture = Image.open(self.folder / "window.png").convert("RGB")
-            picture.quantize(dither=Image.Dither.NONE).save(Path(SCREENSHOTS) / f"{name}.png", optimize=True)
+            picture.save(Path(SCREENSHOTS) / f"{name}.png", optimize=True)
 
     def test_films(self):
         self.begin("CABNRegistration")

@@ -286,3 +286,12 @@ def test_series_of_one_frame_share_a_start_and_each_is_refitted(scene, worker, m
     assert [start[0, 3] for start in starts[1:]] == [pytest.approx(-90, abs=1)]
     assert mismatch(outcome.results[1].warped, fixed) < 0.005
     assert outcome.results[1].title == "Prior, 14 months earlier (second)"
+
+
+def test_a_subtraction_of_films_has_its_lungs_marked_only_while_it_is_shown(scene, worker):
+    layers = scene.AddNewNodeByClass("vtkMRMLSliceCompositeNode")
+    result = startRegistration(worker, *addFilms(scene), quality="fast").wait()
+    assert (voxels(result.marks)[0, 200, 5], voxels(result.marks)[0, 200, 140] in (0, 3)) == (1, True)
+    for view, marks in ((views.View.SUBTRACTION, result.marks), (views.View.BLEND, None)):
+        views.show(result, view)
+        assert layers.GetNodeReference("labelVolume") is marks

@@ -106,7 +106,7 @@ def test_a_killed_worker_loses_nothing_and_is_replaced(scene, worker):
     os.kill(worker.processId, signal.SIGTERM)
     with pytest.raises(WorkerError, match="ended unexpectedly"):
         registration.wait()
-    assert len(earlier.outputs) == 5
+    assert len(earlier.outputs) == 6
     assert earlier.transform.GetScene() is scene
     assert not startRegistration(worker, *pair, quality="fast").wait().failed
 

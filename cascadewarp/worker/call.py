@@ -13,7 +13,7 @@ from cascadewarp.results.result import Result
 from cascadewarp.results.uncertainty import ErrorMap, error_map
 from cascadewarp.worker.conversion import image_arrays
 from cascadewarp.worker.messages import Message
-from cascadewarp.worker.overlays import overlay
+from cascadewarp.worker.overlays import film_marks, overlay
 from cascadewarp.worker.session import Session
 
 type Send = Callable[[Message], None]  # raises if the job was canceled
@@ -23,6 +23,7 @@ _STAGES = {
     "jacobian": "Computing the Jacobian",
     "warped": "Warping the image",
     "subtraction": "Subtracting",
+    "marks": "Subtracting",
     "uncertainty": "Estimating the error",
 }
 
@@ -76,4 +77,6 @@ class Call:
             worst = list(zip(places_mm.tolist(), errors.at(places_mm).tolist())) if len(places_mm) else []
             facts = {"window": errors.shown_range, "unit": errors.unit, "worst": worst}
             return overlay(to_image(errors.raster), result), facts
-        return getattr(result, name), {}
+        if name in ("subtraction", "marks") and (film := result.film_subtraction) is not None:
+            return (film.image, {"window": film.window}) if name == "subtraction" else (film_marks(film), {})
+        return None if name == "marks" else getattr(result, name), {}

@@ -5,10 +5,12 @@ import SimpleITK as sitk
 from scipy import ndimage
 
 from cascadewarp.files.intensity import background_value
+from cascadewarp.results.film_subtraction import FilmSubtraction
 from cascadewarp.results.resampling import image_like
 from cascadewarp.results.result import Result
 
 _MOST_VOXELS = {2: 300_000, 3: 1_500_000}
+_HATCH_PIXELS = 12
 _AIR_SHARE = 0.05  # of the range of intensities; in CT that is about -940 HU, so the lungs count as body
 
 
@@ -18,6 +20,20 @@ def overlay(values: sitk.Image, result: Result) -> sitk.Image:
     resampled = sitk.Resample(values, coarse, outputPixelType=sitk.sitkFloat32, useNearestNeighborExtrapolator=True)
     body = _body(coarse, negative="fixed" in result.report.negatives)
     return image_like(np.where(body, sitk.GetArrayViewFromImage(resampled), np.float32("nan")), coarse)
+
+
+def film_marks(film: FilmSubtraction) -> sitk.Image:
+    """Labels to lay over a subtraction: 1 outside the lungs, 2 on their outline, and 3 to hatch a poor match."""
+    grid = _coarse(film.image)
+
+    def smoothed(mask: sitk.Image) -> np.ndarray:
+        values = sitk.GetArrayFromImage(sitk.Resample(mask, grid, outputPixelType=sitk.sitkFloat32))
+        return ndimage.gaussian_filter(values, 2) > 0.5
+
+    lungs = smoothed(film.lungs)
+    outline = ndimage.binary_dilation(lungs, iterations=2) & ~lungs
+    hatching = smoothed(film.unreadable) & (np.indices(lungs.shape).sum(0) % _HATCH_PIXELS < 2)
+    return image_like(np.select([outline, hatching, ~lungs], [2, 3, 1]).astype(np.uint8), grid)
 
 
 def _coarse(image: sitk.Image) -> sitk.Image:
