@@ -140,3 +140,12 @@ def test_one_label_over_two_distant_lesions_is_not_taken_for_an_organ():
     (later, labels), (earlier, _) = scan(15), scan(12)
     (row,) = shifted_result(later, earlier).scored(labels).report["volume_change"]
     assert row["growth_percent"] == pytest.approx(100 * (15**3 - 12**3) / (2 * 12**3), abs=8)
+
+
+def test_a_poor_registration_or_thick_slices_give_no_volume():
+    result, on_fixed, _ = visit_pair("liver", (0, 0, 0), 10, 10)
+    misplaced = shifted_result(result.fixed, result.moving, np.add(SHIFT_MM, (0, 13, 0)))
+    thick = shifted_result(result.fixed, sitk.BinShrink(result.moving, [1, 1, 3]), SHIFT_MM)
+    for each, reason in (misplaced, "lies nearby"), (thick, "too small"):
+        (row,) = each.scored(on_fixed).report["volume_change"]
+        assert (row["moving_ml"], reason in row["note"]) == (None, True)

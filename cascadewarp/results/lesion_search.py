@@ -21,7 +21,10 @@ _MOST_BEYOND_IMAGE = 0.08
 _LIKE_A_VESSEL, _SURELY_A_VESSEL = 0.5, 0.75  # of `Lesion.threaded`
 _MERGED = 0.88  # with a vessel as thick as itself, so that its size cannot be told
 _THIN_VESSEL_RADIUS_MM, _VESSEL_RADIUS_MM = 2.7, 4.5
-_SMALLEST_RADIUS_MM = 2
+_SMALLEST_RADIUS_MM, _LARGEST_RADIUS_MM = 2, 35
+_LEAST_VOXELS_ACROSS = 2.5  # but for a lung nodule, whose contrast makes up for fewer
+_CONTRAST_OF_AIR_HU = 400
+_GROSS_MISREGISTRATION_MM = 15
 _CONTRAST_RATIOS = 0.55, 2.5
 _CORE = np.vstack([np.zeros(3), 0.4 * directions(6), 0.7 * directions(14)])
 _SHELL = directions(32)
@@ -40,6 +43,7 @@ class Sighting:
 
 _OUT_OF_VIEW = Sighting("out of view", reason="the image does not show all of its place")
 _UNCLEAR = Sighting("unclear", reason="it has no clear edge against what surrounds it")
+_TOO_SMALL = Sighting("unclear", reason="it is too small for the thickness of the slices")
 _NOT_SOLID = Sighting("unclear", reason="it does not stand out as one solid lesion")
 
 
@@ -56,7 +60,7 @@ def lesion_at(image: sitk.Image, point_mm: np.ndarray) -> Sighting:
         if abs((clicked - each.level) / each.contrast) < 0.75
         if not _is_vessel(each)
     ]
-    return _judged(max(holding, key=lambda each: abs(each.contrast) * _quality(each), default=None), _NOT_SOLID)
+    return _judged(image, max(holding, key=lambda each: abs(each.contrast) * _quality(each), default=None), _NOT_SOLID)
 
 
 def lesion_in_outline(image: sitk.Image, center_mm: np.ndarray, radius_mm: float) -> Sighting:
@@ -69,7 +73,7 @@ def lesion_in_outline(image: sitk.Image, center_mm: np.ndarray, radius_mm: float
         if each and _is_solid(each)
         if max(abs(each.radius_mm - radius_mm), float(np.linalg.norm(each.center_mm - center_mm)) / 1.5) < slack_mm
     ]
-    return _judged(max(agreeing, key=_quality, default=None), _NOT_SOLID)
+    return _judged(image, max(agreeing, key=_quality, default=None), _NOT_SOLID)
 
 
 def lesion_again(known: Lesion, known_image: sitk.Image, image: sitk.Image, expected_mm: np.ndarray) -> Sighting:
@@ -94,14 +98,19 @@ def lesion_again(known: Lesion, known_image: sitk.Image, image: sitk.Image, expe
         if not _may_be_anatomy(each, known, expected_mm)
     ]
     if alike:
-        return _judged(max(alike, key=plausibility), _UNCLEAR)
+        return _judged(image, max(alike, key=plausibility), _UNCLEAR)
     patch = Patch.around(image, expected_mm, known.radius_mm + 2, 0)
     if np.isnan(patch.at(expected_mm + known.radius_mm * _SHELL)).mean() > _MOST_BEYOND_IMAGE:
         return _OUT_OF_VIEW
     left = (patch.at(expected_mm + known.radius_mm * _LATTICE * 0.8) - gain * known.background - shift) / contrast
-    if abs(np.nanmedian(left)) < 0.45 and np.mean(left > 0.75) < 0.15:
-        return Sighting("gone", reason="its place looks like what surrounded it")
-    return _UNCLEAR
+    if not (abs(np.nanmedian(left)) < 0.45 and np.mean(left > 0.75) < 0.15):
+        return _UNCLEAR
+    # A poor registration must not pass for a cure.
+    sizes_mm = known.radius_mm * np.array([0.75, 1, 1.35])
+    for each in _fits(image, expected_mm, sizes_mm, _GROSS_MISREGISTRATION_MM, (1 if contrast > 0 else -1,)):
+        if each.contrast / contrast > 0.7 and each.radius_mm > 0.6 * known.radius_mm and each.threaded < _LIKE_A_VESSEL:
+            return Sighting("unclear", reason="it is not at its place, but something like it lies nearby")
+    return Sighting("gone", reason="its place looks like what surrounded it")
 
 
 def _fits(
@@ -131,7 +140,7 @@ def _fits(
 def _is_solid(lesion: Lesion) -> bool:
     seen = lesion.seen + lesion.beyond_image
     compact = lesion.elongation < _MOST_ELONGATION and lesion.threaded < _MERGED
-    return compact and seen > _LEAST_SEEN and lesion.clutter < _MOST_CLUTTER
+    return compact and lesion.radius_mm < _LARGEST_RADIUS_MM and seen > _LEAST_SEEN and lesion.clutter < _MOST_CLUTTER
 
 
 def _is_vessel(found: Lesion) -> bool:
@@ -154,9 +163,12 @@ def _quality(lesion: Lesion) -> float:
     return lesion.seen * (1 - lesion.clutter)
 
 
-def _judged(lesion: Lesion | None, otherwise: Sighting) -> Sighting:
+def _judged(image: sitk.Image, lesion: Lesion | None, otherwise: Sighting) -> Sighting:
     if lesion is None:
         return otherwise
+    against_air = hounsfield_offset(image) is not None and abs(lesion.contrast) > _CONTRAST_OF_AIR_HU
+    if 2 * lesion.radius_mm < _LEAST_VOXELS_ACROSS * max(image.GetSpacing()) and not against_air:
+        return _TOO_SMALL
     return _OUT_OF_VIEW if lesion.beyond_image > _MOST_BEYOND_IMAGE else Sighting("measured", lesion)
 
 
