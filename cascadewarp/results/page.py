@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from cascadewarp.options import SIDES
+from cascadewarp.results.film_legend import legend
 from cascadewarp.results.markup import document, figure, paragraphs, table
 from cascadewarp.results.metrics import HISTOGRAM_EDGES, INFORMATION_BINS
 from cascadewarp.results.palettes import jacobian_rgb
@@ -99,7 +100,11 @@ def _summary(record: Record) -> str:
 def _legend(record: Record) -> list[str]:
     has_contours = record.get("labels") or {"fixed_labels", "moving_labels"} & record.get("inputs", {}).keys()
     top = "10 mm or more" if record["calibrated"] else "most"
-    return [_COLORS.format(top)] + [_CONTOURS] * bool(has_contours)
+    sentences = [_COLORS.format(top)] + [_CONTOURS] * bool(has_contours)
+    if record["task"] == "chest-xray":
+        words = legend(record["earlier"])
+        sentences.append(f"Subtraction. {words.brighter}. {words.darker}. {words.hatched}.")
+    return sentences
 
 
 def _slice(title: str, panels: Panels) -> str:
