@@ -25,7 +25,8 @@ def measure(tables: Annotated[list[Path], Argument(help="Pairs of volumes with l
     print("| Table | Covered | AUC | With poor results: covered | AUC |\n" + "| --- " * 5 + "|")
     outcomes = []
     for table in tables:
-        default, poor = [], []
+        default: list[tuple[np.ndarray, np.ndarray]] = []  # bounds and errors
+        poor: list[tuple[np.ndarray, np.ndarray]] = []
         for seed, row in enumerate(read_file_table(table)):
             if not (landmarks := read_landmark_pair(row, 3)):
                 continue

@@ -55,6 +55,13 @@ def test_the_worst_place_is_where_the_transform_was_dented(still, studies):
     assert errors.at(place) > 2 * errors.at(place - np.array([60, 0, 0]))  # the guide is no evidence
 
 
+def test_the_worst_places_are_not_on_the_faces_of_a_slab(still, studies):
+    slabs = [Study(study.image[:, :, 30:60]) for study in studies]
+    deformation = replace(shifted(still, [0, 0, 3]), fixed_grid=slabs[0].image, moving_grid=slabs[1].image)
+    places = error_map(*slabs, deformation, still.report).worst_places_mm(3)
+    assert [3 <= slabs[0].image.TransformPhysicalPointToIndex(place)[2] < 27 for place in places.tolist()] == [True] * 3
+
+
 def test_it_is_high_in_a_cavity_beyond_the_overlap_and_in_the_air(still, studies):
     fixed = studies[0].image
     values = array(studies[1].image)
