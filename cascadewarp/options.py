@@ -30,7 +30,7 @@ class Shown:
 class Options:
     task: Annotated[TaskName, Shown("Task", "auto picks one from the images.")] = "auto"
     quality: Annotated[
-        Quality, Shown("Quality", "fast: alignment and networks only; standard and best refine each pair.")
+        Quality, Shown("Quality", "fast leaves out all or most of the refinement; best refines for longer.")
     ] = "standard"
     patients: Annotated[Patients, Shown("Patients", "Whether the images show one patient; auto finds out.")] = "auto"
     rigid_only: Annotated[bool, Shown("Rigid only", "Rotation and shift alone.")] = False

@@ -10,7 +10,6 @@ from cascadewarp.optimization.terms import TermFactory
 from cascadewarp.tensors.jacobian import jacobian_determinant, relax
 from cascadewarp.tensors.mapping import Mapping
 
-_SQUEEZED = 0.04  # volume ratio; a heart's chamber can nearly close
 _STIFFENING_RANGE = 3  # smoothness 1 smooths this many times wider than 0 does
 _FINEST_SHARE_OF_VOXEL = 0.65  # below this share of an image's own voxel, a level would fit only interpolation
 
@@ -24,6 +23,7 @@ class Level:
     iterations: int
     terms: Sequence[TermFactory]
     regularizer: Regularizer
+    least_volume_ratio: float = 0.2  # what is squeezed further is eased
 
 
 def refine(
@@ -54,7 +54,7 @@ def _descend(objective: Objective, start: Mapping, level: Level, stiffening: flo
     for number in range(1, level.iterations + 1):
         displacement = update(objective.residuals(mapping), displacement)
         if number % 3 == 0:  # easing a squeeze early costs less accuracy than undoing a fold at the end
-            squeezed = jacobian_determinant(displacement) < _SQUEEZED
+            squeezed = jacobian_determinant(displacement) < level.least_volume_ratio
             displacement = relax(displacement, squeezed.float(), sigma_voxels=0.7)
         mapping = Mapping(start.affine, displacement)
         yield mapping

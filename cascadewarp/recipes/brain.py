@@ -27,7 +27,7 @@ TASK = Task(name="brain-mr", dimension=3, finest_spacing_mm=1, network_spacing_m
 
 
 def _terms(outline_strength: float) -> list[TermFactory]:
-    correlation = partial(LocalCorrelation, window_sigma_voxels=2.2, noise=0.07)
+    correlation = partial(LocalCorrelation, window_sigma_voxels=2.6, noise=0.09)
     return [by_contrast(correlation), partial(organ_overlap, strength=outline_strength)]
 
 
@@ -36,7 +36,7 @@ _level = partial(gaussian_level, momentum=0.8)
 _STANDARD = (
     _level(_terms(10), spacing_mm=4, control_spacing_mm=4, iterations=6, sigmas_cells=(1.5, 0.5)),
     _level(_terms(5), spacing_mm=2.4, control_spacing_mm=2.4, iterations=8, sigmas_cells=(1.2, 0.45)),
-    _level(_terms(2.5), spacing_mm=1.3, control_spacing_mm=1.6, iterations=6, sigmas_cells=(1, 0.35)),
+    _level(_terms(2.5), spacing_mm=1.3, control_spacing_mm=1.3, iterations=6, sigmas_cells=(1.3, 0.42)),
 )
 _FINEST = _level(_terms(2), spacing_mm=1, control_spacing_mm=1.2, iterations=8, sigmas_cells=(1.2, 0.4))
 _SCHEDULE = Schedule(standard=_STANDARD, best=(*_STANDARD, _FINEST))
