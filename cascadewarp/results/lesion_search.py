@@ -16,7 +16,7 @@ _LARGEST_GROWTH = 3.5  # in diameter
 _MISREGISTRATION_MM = 5
 _LEAST_SEEN = 0.4
 _MOST_ELONGATION = 2.2
-_MOST_CLUTTER = 0.45
+_MOST_CLUTTER, _MOST_CLUTTER_IN_TISSUE = 0.45, 0.27
 _MOST_BEYOND_IMAGE = 0.08
 _LIKE_A_VESSEL, _SURELY_A_VESSEL = 0.5, 0.75  # of `Lesion.threaded`
 _MERGED = 0.88  # with a vessel as thick as itself, so that its size cannot be told
@@ -169,6 +169,8 @@ def _judged(image: sitk.Image, lesion: Lesion | None, otherwise: Sighting) -> Si
     against_air = hounsfield_offset(image) is not None and abs(lesion.contrast) > _CONTRAST_OF_AIR_HU
     if 2 * lesion.radius_mm < _LEAST_VOXELS_ACROSS * max(image.GetSpacing()) and not against_air:
         return _TOO_SMALL
+    if lesion.clutter > _MOST_CLUTTER_IN_TISSUE and not against_air:  # its outline may have taken in its surroundings
+        return _UNCLEAR
     return _OUT_OF_VIEW if lesion.beyond_image > _MOST_BEYOND_IMAGE else Sighting("measured", lesion)
 
 
