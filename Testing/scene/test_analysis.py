@@ -111,7 +111,9 @@ def test_overlapping_segments_keep_their_names_and_colors_and_are_measured(scene
     # Not quite 1: carrying keeps the volume, while the score takes the nearest voxel.
     assert float(quality["Dice, tumor"][0]) < 0.98 < float(quality["Dice, tumor"][1])
     assert float(quality["Error of 2 landmarks, mean (mm)"][1]) < 0.01
-    fixedMl, movingMl, *_others = rows(analysis.volumeChange(copy, "fixed", original).wait())["liver"]
+    table = analysis.volumeChange(copy, "fixed", original).wait()
+    assert table.GetDescription().startswith("liver grew")
+    fixedMl, movingMl = (rows(table)["liver"][table.GetColumnIndex(f"{side} (mL)") - 1] for side in ("Fixed", "Moving"))
     assert float(fixedMl) == pytest.approx(mine.sum() / 1000, rel=0.002)
     assert float(movingMl) == pytest.approx(box(moving, 0.3).sum() / 1000, rel=0.06)
 

@@ -58,9 +58,9 @@ def test_options_and_masks_reach_the_engine(scene, worker):
     labels[..., : labels.shape[-1] // 2] = 1
     mask = addVolume(scene, labels, className="vtkMRMLLabelMapVolumeNode")
     mask.CopyOrientation(fixed)
-    unmasked = voxels(startRegistration(worker, fixed, moving).wait().jacobian).copy()
-    masked = voxels(startRegistration(worker, fixed, moving, fixedMask=mask).wait().jacobian)
-    assert np.abs(masked - unmasked).max() > 0.01
+    unmasked = voxels(startRegistration(worker, fixed, moving).wait().warped).copy()
+    masked = voxels(startRegistration(worker, fixed, moving, fixedMask=mask).wait().warped)
+    assert np.abs(masked.astype(float) - unmasked).max() > 10
     assert startRegistration(worker, fixed, moving, affine_only=True).wait().transform.IsLinear()
 
 
