@@ -39,5 +39,5 @@ archive:
 
 .venv-scene/installed: Testing/scene/requirements.txt
 	python="$$(Testing/scene/find-python)" && "$$python" -m venv .venv-scene
-	$(SCENE_BIN)/pip install --quiet --requirement $<
+	$(SCENE_BIN)/pip install --quiet --no-compile --requirement $<
 	touch $@

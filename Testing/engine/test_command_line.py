@@ -78,7 +78,7 @@ def test_bad_input_gets_one_sentence_and_no_result(films, chests, film_files, tm
         ([fixed, tmp_path / "blank.png"], "moving image is blank"),
         ([fixed, tmp_path / "volume.nrrd"], "2D and the moving image is 3D"),
         ([tmp_path / "huge.nrrd", moving], "past the limit"),
-        ([fixed, tmp_path], "holds no DICOM images"),
+        ([fixed, tmp_path], "without DICOM images"),
         ([fixed, moving, "--task", "lung-ct"], "not for 2D"),
         ([fixed, moving, "--smoothness", "3"], "from 0"),
         ([fixed, moving, "--fixed-mask", tmp_path / "blank.png"], "fixed mask is empty"),

@@ -14,7 +14,7 @@ import cascadewarp
 from cascadewarp.recipes.catalog import TASKS
 from cascadewarp.tensors.fields import inside, sample
 from cascadewarp.training.cases import load_cases
-from cascadewarp.training.config import Augmentation, Loss, Pose, TrainingConfig, read_config
+from cascadewarp.training.config import Augmentation, Loss, Motion, TrainingConfig, read_config
 from cascadewarp.training.dataset import load_datasets
 from cascadewarp.training.pairs import PairSource
 from cascadewarp.training.run import train
@@ -148,7 +148,7 @@ def test_landmarks_follow_the_anatomy_through_alignment_and_augmentation(chest_t
         "lung-ct",
         "pcnet",
         synthetic_share=synthetic_share,
-        motion=Pose(),
+        motion=Motion(),
         augmentation=Augmentation(contrast=0, mirror_share=0.5),
     )
     torch.manual_seed(0)

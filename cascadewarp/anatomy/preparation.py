@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import SimpleITK as sitk
 import torch
+from scipy.linalg import block_diag
 from torch import Tensor
 
 from cascadewarp.anatomy.borders import unpadded_box, without_frame
@@ -51,6 +52,21 @@ def prepare(study: Study, task: Task, zoom: float = 1, device: torch.device = _C
 def reduced(study: Study, spacing_mm: float, device: torch.device) -> Raster:
     """A volume in its own units (CT in HU), upright and unpadded, no finer than `spacing_mm` and never enlarged."""
     return study.prepared(("reduced", spacing_mm, device), lambda: _reduced(study, spacing_mm, device))
+
+
+def turned(scan: Scan, rotation: np.ndarray) -> Scan:
+    """A prepared volume on new axes, which are the columns of `rotation` in its working frame."""
+    assert scan.padding is not None
+    new_to_old = block_diag(rotation, 1)
+    source = Raster(scan.intensity.values, new_to_old.T @ scan.intensity.cube_to_lps_mm)
+    box = np.diag([*np.abs(source.cube_to_lps_mm[:3, :3]).sum(1), 1])
+    box[:, 3] = source.cube_to_lps_mm[:, 3]
+    empty = Raster(source.values.new_empty(1, 0, 1, 1, 1), box)
+    fine, coarse = (
+        empty.with_values(source.values.new_empty(1, 0, *empty.shape_at(mm))) for mm in (source.voxel_mm, 4)
+    )
+    padding = 1 - source.with_values(1 - scan.padding).sampled_on(coarse).values
+    return Scan(source.sampled_on(fine), scan.working_to_lps_mm @ new_to_old, scan.ct_window_hu, padding)
 
 
 def place_overlay(overlay: sitk.Image, scan: Scan) -> Raster:

@@ -33,13 +33,16 @@ def _terms(outline_strength: float) -> list[TermFactory]:
 
 _ALIGNMENT = Alignment(spacings_mm=(8, 4), terms=_terms(outline_strength=3))
 _level = partial(gaussian_level, momentum=0.8)
-_STANDARD = (
+_COARSE = (
     _level(_terms(10), spacing_mm=4, control_spacing_mm=4, iterations=6, sigmas_cells=(1.5, 0.5)),
     _level(_terms(5), spacing_mm=2.4, control_spacing_mm=2.4, iterations=8, sigmas_cells=(1.2, 0.45)),
-    _level(_terms(2.5), spacing_mm=1.3, control_spacing_mm=1.3, iterations=6, sigmas_cells=(1.3, 0.42)),
 )
-_FINEST = _level(_terms(2), spacing_mm=1, control_spacing_mm=1.2, iterations=8, sigmas_cells=(1.2, 0.4))
-_SCHEDULE = Schedule(standard=_STANDARD, best=(*_STANDARD, _FINEST))
+_fine = partial(_level, _terms(2.5), spacing_mm=1.3, control_spacing_mm=1.6, sigmas_cells=(1, 0.35))
+_finest = partial(_level, _terms(2), spacing_mm=1, control_spacing_mm=1.2, sigmas_cells=(1.2, 0.4))
+_SCHEDULE = Schedule(
+    standard=(*_COARSE, _fine(iterations=4), _finest(iterations=4)),
+    best=(*_COARSE, _fine(iterations=6), _finest(iterations=10)),
+)
 _STIFF = gaussian_level([LocalCorrelation], spacing_mm=4, control_spacing_mm=8, iterations=8, sigmas_cells=(1.5, 0.5))
 
 

@@ -61,7 +61,7 @@ _AFTER_RIBS = Schedule(
 )
 _LINEAR = Alignment(spacings_mm=(3, 1.5), terms=_DETAIL)
 _NEARLY_LINEAR_MM = 4
-_LEAST_GAIN = 0.01
+_LEAST_GAIN = 0.005
 _CHECK_BELOW = 0.52
 _SQUARES_LEAD = 0.03  # in agreement; a search over scales finds some patch that matches in any picture
 
@@ -156,7 +156,8 @@ def _starts(job: Job, films: ScanPair, alignment: Alignment) -> Starts:
     """CABN needs no alignment between two whole chests, and adds nothing to the refinement of a part."""
     options, is_fast = job.options, job.options.quality == "fast"
     if job.start or options.rigid_only or not job.weights(TASK).registration_network:
-        return stages.align(job, films, alignment)
+        starts = stages.align(job, films, alignment)
+        return stages.with_network(job, films, TASK, starts) if is_fast else starts
 
     def predicted(start: Mapping) -> Mapping:
         mappings = stages.predict(job, films, TASK, start, blank_outside=alignment is _PARTS)

@@ -8,11 +8,12 @@ from scipy.linalg import block_diag
 from torch import Tensor
 
 from cascadewarp.anatomy.counterparts import within_fields_of_view
+from cascadewarp.anatomy.preparation import turned
 from cascadewarp.anatomy.scan import ScanPair
 from cascadewarp.anatomy.task import GENERAL
 from cascadewarp.optimization.agreement import agreement, local_agreement, share_contrast
 from cascadewarp.optimization.evidence import gain
-from cascadewarp.optimization.linear import Rigid
+from cascadewarp.optimization.linear import Rigid, nearest_rigid
 from cascadewarp.optimization.terms import LocalCorrelation, Mind, MutualInformation, TermFactory, by_contrast
 from cascadewarp.recipes.job import Job
 from cascadewarp.recipes.stages import Alignment, centered, distance_mm, find_pose, placement, polish
@@ -20,6 +21,7 @@ from cascadewarp.tensors.correlation import weighted_mean
 from cascadewarp.tensors.mapping import Mapping
 
 _COARSE_VOXELS = 12_000  # of the smaller scan
+_MOST_TURN_FOR_MIND_DEG = 25
 _TURN_LEAD = 0.12  # in agreement, that a turn needs over the headers' direction
 _PLAUSIBLE_PLACEMENT_MM = 25
 _PLACEMENT_LEAD = 0.25  # a share of the overlap
@@ -48,6 +50,8 @@ def find_rigid_pose(job: Job) -> Pose:
     coarse_mm = float(np.clip(min(scan.intensity.spacing_for(_COARSE_VOXELS) for scan in pair.scans), 6, 12))
     job.progress(0.1, "Aligning")
     mapping = pair.from_patient(*job.start) if job.start else Mapping(_search(pair, coarse_mm))
+    if not pair.same_contrast:
+        pair, mapping = _on_like_axes(job, pair, mapping)
     pair = within_fields_of_view(pair, mapping)
     if not job.keeps_start:
         mapping = polish(job, pair, mapping.affine, _settings(by_contrast(), coarse_mm / 2))
@@ -87,6 +91,17 @@ def fine_rigid(job: Job, pose: Pose) -> Mapping:
     return by_information if gain(pair, by_structure, by_information, spacing_mm).overall > 0 else by_structure
 
 
+def _on_like_axes(job: Job, pair: ScanPair, mapping: Mapping) -> tuple[ScanPair, Mapping]:
+    """MIND describes structure along a scan's own axes, so a moving scan that lies turned far is turned back."""
+    transform = pair.to_patient(mapping)
+    rotation = nearest_rigid(transform[0], np.zeros(3))[:3, :3]
+    if np.trace(rotation) > 1 + 2 * np.cos(np.radians(_MOST_TURN_FOR_MIND_DEG)):
+        return pair, mapping
+    plain = job.scans(GENERAL)
+    pair = job.masked(replace(plain, moving=turned(plain.moving, rotation), same_contrast=False))
+    return pair, pair.from_patient(*transform)
+
+
 def _settings(term: TermFactory, *spacings_mm: float) -> Alignment:
     return Alignment(spacings_mm=spacings_mm, terms=[term], model=Rigid())
 
@@ -98,9 +113,9 @@ def _search(pair: ScanPair, spacing_mm: float) -> Tensor:
     upright_agreement = agreement(pair, Mapping(upright), spacing_mm)
     if upright_agreement > (0.9 if pair.same_contrast else 0.6):
         return upright
-    turned = find_pose(pair, _settings(by_contrast(), 1.4 * spacing_mm), [_turned(pair, turn) for turn in _TURNS])
+    other = find_pose(pair, _settings(by_contrast(), 1.4 * spacing_mm), [_turned(pair, turn) for turn in _TURNS])
     lead = min(_TURN_LEAD, 0.3 * (1 - upright_agreement))
-    return turned if agreement(pair, Mapping(turned), spacing_mm) > upright_agreement + lead else upright
+    return other if agreement(pair, Mapping(other), spacing_mm) > upright_agreement + lead else upright
 
 
 def _turned(pair: ScanPair, turn: np.ndarray) -> Tensor:
