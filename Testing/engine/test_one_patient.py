@@ -157,6 +157,13 @@ def test_a_chest_stored_upside_down_is_found_and_reported(chest):
     assert "turned by 17" in " ".join(result.report.warnings)
 
 
+def test_a_head_that_is_turned_far_is_still_one_patients(head):
+    move = rigid(head, (0, 0, 35), (5, 0, 0))
+    result = cascadewarp.register(rescanned(head, move), head)
+    assert result.report.situation == "Head, MR, one patient: rigid"
+    assert errors_mm(result, move, inner_points(head)).max() < 0.3
+
+
 def test_padding_round_a_cut_chest_changes_nothing(chests):
     cut = chests[0][25:, :, 30:90]
     plain, padded = (

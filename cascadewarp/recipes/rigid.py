@@ -13,7 +13,8 @@ from cascadewarp.anatomy.scan import ScanPair
 from cascadewarp.anatomy.task import GENERAL
 from cascadewarp.optimization.agreement import agreement, local_agreement, share_contrast
 from cascadewarp.optimization.evidence import gain
-from cascadewarp.optimization.linear import Rigid, nearest_rigid
+from cascadewarp.optimization.linear import Rigid, fit_linear, nearest_rigid
+from cascadewarp.optimization.objective import Objective
 from cascadewarp.optimization.terms import LocalCorrelation, Mind, MutualInformation, TermFactory, by_contrast
 from cascadewarp.recipes.job import Job
 from cascadewarp.recipes.stages import Alignment, centered, distance_mm, find_pose, placement, polish
@@ -111,9 +112,13 @@ def _search(pair: ScanPair, spacing_mm: float) -> Tensor:
     settings = _settings(by_contrast(), spacing_mm)
     upright = find_pose(pair, settings)
     upright_agreement = agreement(pair, Mapping(upright), spacing_mm)
-    if upright_agreement > (0.9 if pair.same_contrast else 0.6):
+    if upright_agreement > (0.9 if pair.fixed.is_ct == pair.moving.is_ct else 0.6):
         return upright
-    other = find_pose(pair, _settings(by_contrast(), 1.4 * spacing_mm), [_turned(pair, turn) for turn in _TURNS])
+    # MIND fails under a large turn, so two scans of one modality are tried as if they shared a contrast.
+    alike = replace(pair, same_contrast=pair.fixed.is_ct == pair.moving.is_ct)
+    poses = [centered(pair), *(_turned(pair, turn) for turn in _TURNS)]
+    other = find_pose(alike, _settings(by_contrast(), 1.4 * spacing_mm), poses)
+    other = fit_linear(Objective(alike, spacing_mm, settings.terms), other, Rigid())
     lead = min(_TURN_LEAD, 0.3 * (1 - upright_agreement))
     return other if agreement(pair, Mapping(other), spacing_mm) > upright_agreement + lead else upright
 
