@@ -17,8 +17,7 @@ import slicer
 from PIL import Image
 
 from cascadewarp.examples import phantom_pair, radiograph_pair
-from CascadeWarpLib.application import layouts
-from CascadeWarpLib.application.clicking import PanelTest
+from CascadeWarpLib.application import clicking, layouts
 from CascadeWarpLib.scene import lesions, views
 
 sys.path.append(str(Path(sys.modules["cascadewarp"].__file__).parents[1] / "Testing" / "engine"))
@@ -61,7 +60,7 @@ def chest(diameterMm, seed, spacingMm=2.0):
     return like(values, image)
 
 
-class Manual(PanelTest):
+class Manual(clicking.PanelTest):
     def begin(self, module):
         slicer.mrmlScene.Clear()
         slicer.util.mainWindow().setGeometry(0, 0, 1366, 768)
