@@ -25,8 +25,8 @@ class RegistrationTest(Walkthroughs):
 
         layers = slicer.app.layoutManager().sliceWidget("Red").mrmlSliceCompositeNode()
         self.assertEqual(layers.GetBackgroundVolumeID(), self.fixed.GetID())
-        inFront = result.overlay if result.report["motion"] == "deformable" else result.warped
-        self.assertEqual(layers.GetForegroundVolumeID(), inFront.GetID())
+        self.assertEqual(result.report["motion"], "deformable")
+        self.assertEqual(layers.GetForegroundVolumeID(), result.overlay.GetID())
         for button, volume in ((self.ui.subtractionButton, result.subtraction), (self.ui.blendButton, result.warped)):
             button.click()
             self.assertEqual(layers.GetForegroundVolumeID(), volume.GetID())
@@ -58,8 +58,8 @@ class RegistrationTest(Walkthroughs):
         self.assertEqual(layers.GetForegroundVolumeID(), result.checkerboard.GetID())
         ui.flickerButton.click()
         self.waitUntil(lambda: layers.GetForegroundOpacity() == 0)
-        self.assertEqual(ui.gridButton.enabled, result.report["motion"] == "deformable")
-        for isOn in (ui.gridButton.enabled, False):
+        self.assertTrue(ui.gridButton.enabled)
+        for isOn in (True, False):
             ui.gridButton.click()
             self.assertEqual(review.hasGrid(result), isOn)
 

@@ -69,7 +69,7 @@ class ErrorMap:
         depth = to_array(functional.pad(blur(functional.pad(self._shared, margins), 1), [-3] * len(margins)))[0, 0]
         cells = np.argwhere((depth > 0) & (depth >= 0.9 * depth.max()))  # not on the skin, or at the edge of a field
         candidates_mm = self._centers_mm(cells[np.argsort(-heights[*cells.T], kind="stable")])
-        places = []
+        places: list[np.ndarray] = []
         while len(candidates_mm) and len(places) < count:
             places.append(candidates_mm[0])
             candidates_mm = candidates_mm[np.linalg.norm(candidates_mm - places[-1], axis=1) > self._apart_mm]
