@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import SimpleITK as sitk
@@ -85,8 +85,9 @@ def results_on(pair: KnownPair, fixed: Study, moving: Study) -> Iterator[tuple[s
     n, center_mm = fixed.dimension, pair.points_mm.mean(0)
     best_rigid = fit_points(pair.points_mm, pair.truth.carry_points(pair.points_mm, "moving"))
     wrong = best_rigid @ random_rigid_mm(center_mm, uniform(0, 25), uniform(8, 35))
-    misled = {"start": to_transform(wrong, None), "task": "general" if n == 3 else "auto"}
-    kind, choices = pick([("wrong start", misled)] * 3 + [("fast", {"quality": "fast"})])
+    misled: dict[str, Any] = {"start": to_transform(wrong, None), "task": "general" if n == 3 else "auto"}
+    fast: dict[str, Any] = {"quality": "fast"}
+    kind, choices = pick([("wrong start", misled)] * 3 + [("fast", fast)])
     result = cascadewarp.register(fixed, moving, patients="same", **choices)
     yield kind, result.deformation, result.report
 

@@ -22,7 +22,8 @@ def tell_patients_apart(
     offset: Annotated[int, Option(help="Each fixed film also meets the moving film so many rows on.")] = 7,
     fit: Annotated[bool, Option(help="Also print the weights for anatomy/likeness.py.")] = False,
 ) -> None:
-    rows, signs, passed = read_file_table(table), [], {True: [], False: []}
+    rows, signs = read_file_table(table), []
+    passed: dict[bool, list[bool]] = {True: [], False: []}
     measure = likeness.likeness_signs
     for number, row in enumerate(rows):
         fixed = Study(row["fixed"])

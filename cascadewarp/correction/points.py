@@ -109,7 +109,7 @@ def _spread(patch: Patch, places: np.ndarray, moves: np.ndarray, reaches: np.nda
     displacement = torch.zeros_like(patch.field.values)
     for place, strength, reach, core in zip(places, strengths, reaches.tolist(), cores.tolist()):
         box, distances = _distances_within(patch, place, reach)
-        displacement[0][(slice(None), *box)].addcmul_(strength.view(-1, *[1] * len(box)), _pull(distances, reach, core))
+        displacement[0, :, *box].addcmul_(strength.view(-1, *[1] * len(box)), _pull(distances, reach, core))
     return displacement
 
 

@@ -48,7 +48,7 @@ _first_level = partial(_level, spacing_mm=6, control_spacing_mm=12, iterations=8
 # Broad shades would draw the heart or the diaphragm onto a new opacity, so outlines lead wherever they are sure.
 _BY_OUTLINES = _first_level([partial(organ_overlap, strength=1.2)])
 _BY_SHADES = _first_level(_terms(1.2, hidden_spots_mm=42))
-_EDGES = [_edges, partial(organ_overlap, strength=0.5)]
+_EDGES: list[TermFactory] = [_edges, partial(organ_overlap, strength=0.5)]
 _BY_EDGES = _level(_EDGES, spacing_mm=4, control_spacing_mm=8, iterations=7, sigmas_cells=(2.8, 0.9))
 # Ribs and vessels pull only where they already nearly match, or a rib would be drawn onto a new nodule.
 _DETAIL = [partial(LocalCorrelation, window_sigma_voxels=3.2, noise=0.001, robust=True, trusted_between=(0.7, 0.9))]

@@ -55,7 +55,7 @@ def _one_patient(job: Job, region: str | None, modalities: tuple[str, str]) -> b
     fixed, moving = (study.header for study in job.studies.values())
     if fixed.patient_key and fixed.patient_key == moving.patient_key:
         return True
-    by_pixels = None
+    by_pixels: bool | None = None
     if (region == "head" and modalities == ("MR", "MR")) or region == "abdomen":
         shows_one_patient = brain.shows_one_patient if region == "head" else abdomen.shows_one_patient
         for trial in _rigid_trials(job) if job.start else [job]:

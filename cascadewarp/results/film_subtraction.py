@@ -68,7 +68,7 @@ def subtract_films(
     fixed: sitk.Image, moving: sitk.Image, deformation: Deformation, negatives: Collection[Side]
 ) -> FilmSubtraction:
     """The fixed film minus the warped one in its tones. `negatives` are the films that show dense tissue dark."""
-    films = ScanPair(*(_outlined(image, side in negatives) for side, image in zip(SIDES, (fixed, moving))))
+    films = ScanPair(_outlined(fixed, "fixed" in negatives), _outlined(moving, "moving" in negatives))
     field = deformation.field and deformation.field.with_values(deformation.field.values.cpu())
     mapping = films.from_patient(deformation.affine_mm, field)
     own_lungs = films.fixed.all_organs
