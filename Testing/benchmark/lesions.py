@@ -75,7 +75,8 @@ def _pair(
 ) -> tuple[sitk.Image, sitk.Image, list[Planted]]:
     """Two visits, and for each lesion its site, its center and outline at the first, and its two diameters."""
     values = sitk.GetArrayFromImage(scan)
-    tissue, noise = np.median(values[inside]), np.median(np.abs(np.diff(values))[inside[..., 1:]])
+    steps = np.abs(np.diff(values))
+    tissue, noise = np.median(values[inside]), np.median(steps[inside[..., 1:]])
     warp = known_warp(scan, 0.01 if organ == "brain" else 3, rng.integers(1000))
     back = sitk.InvertDisplacementField(
         sitk.TransformToDisplacementField(warp, sitk.sitkVectorFloat64, *_geometry(sitk.Shrink(scan, [4] * 3)))

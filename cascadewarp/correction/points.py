@@ -35,7 +35,9 @@ def bump[Values: (np.ndarray, Tensor)](distances: Values) -> Values:
 
 
 def usable_reach(wanted: np.ndarray | float, move: np.ndarray | float) -> np.ndarray:
-    return np.maximum(np.minimum(np.maximum(wanted, _GENTLE * move), _FARTHEST - move), _STEEPEST * move)
+    gentle = np.maximum(wanted, _GENTLE * move)
+    near = np.minimum(gentle, _FARTHEST - move)
+    return np.maximum(near, _STEEPEST * move)
 
 
 def follow_points(draft: Draft, pairs: PointPairs, reaches: np.ndarray) -> Draft:
@@ -109,7 +111,8 @@ def _spread(patch: Patch, places: np.ndarray, moves: np.ndarray, reaches: np.nda
     displacement = torch.zeros_like(patch.field.values)
     for place, strength, reach, core in zip(places, strengths, reaches.tolist(), cores.tolist()):
         box, distances = _distances_within(patch, place, reach)
-        displacement[0, :, *box].addcmul_(strength.view(-1, *[1] * len(box)), _pull(distances, reach, core))
+        near: tuple[slice, ...] = (slice(None), *box)
+        displacement[0][near].addcmul_(strength.view(-1, *[1] * len(box)), _pull(distances, reach, core))
     return displacement
 
 

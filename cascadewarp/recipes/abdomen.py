@@ -1,9 +1,8 @@
 """The upper abdomen, where the outlines of liver, spleen and kidneys lead: between two people, or from CT to MR."""
 
+import math
 from dataclasses import replace
 from functools import partial
-
-import numpy as np
 
 from cascadewarp.anatomy.coverage import covers_organs_unequally
 from cascadewarp.anatomy.organs import with_shared_organs
@@ -90,7 +89,8 @@ def shows_one_patient(job: Job) -> bool:
     """One patient's organs keep their volumes; and where the outlines are too rough for that, a rigid fit matches."""
     pair = _outlined(job.with_shipped_weights())
     assert pair is not None
-    liver, *others = np.abs(np.log(np.add(pair.fixed.organ_sizes, 1) / np.add(pair.moving.organ_sizes, 1)))
+    sizes_ml = zip(pair.fixed.organ_sizes, pair.moving.organ_sizes)
+    liver, *others = (abs(math.log((fixed + 1) / (moving + 1))) for fixed, moving in sizes_ml)
     if liver < 0.12 and max(others) < 0.2:
         return True
     if pair.fixed.is_ct == pair.moving.is_ct:

@@ -1,5 +1,6 @@
 """The verdict on a delivered transform, with the figures behind it."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -117,7 +118,8 @@ def _in_mask(mask: sitk.Image, points_mm: np.ndarray) -> np.ndarray:
 def _turn_and_elongation(affine_mm: np.ndarray) -> tuple[float, float]:
     """The rotation in degrees, and the largest scale factor over the smallest."""
     left, scales, right = np.linalg.svd(affine_mm[:-1, :-1])
-    return np.degrees(np.arccos(np.clip((np.trace(left @ right) - 1) / 2, -1, 1))), scales[0] / scales[-1]
+    cosine = float(np.clip((np.trace(left @ right) - 1) / 2, -1, 1))
+    return math.degrees(math.acos(cosine)), scales[0] / scales[-1]
 
 
 def _below(value: float, limits: tuple[float, float], sentence: str) -> list[Finding]:

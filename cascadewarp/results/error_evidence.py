@@ -131,4 +131,5 @@ def _voxel_sizes(pair: ScanPair, deformation: Deformation) -> list[float]:
     if pair.dimension == 2:
         return [0, 0]
     sides_mm = sorted(max(grid.GetSpacing()) for grid in (deformation.fixed_grid, deformation.moving_grid))
-    return np.log(np.clip(np.divide(sides_mm, pair.fixed.working_to_lps_mm[0, 0]), 2, 8)).tolist()
+    working_sides_mm = np.divide(sides_mm, pair.fixed.working_to_lps_mm[0, 0])
+    return np.log(working_sides_mm.clip(2, 8)).tolist()

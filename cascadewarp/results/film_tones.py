@@ -78,7 +78,8 @@ def _band_gains(fixed: Tensor, toned: Tensor, overlap: Tensor, lungs: Tensor) ->
     for finer, coarser in zip([both, *blurred], blurred):
         a, b = (finer - coarser).split(1, 1)
         aa, ab, bb = (float(weighted_mean(product, core)) + 1e-12 for product in (a * a, a * b, b * b))
-        gains.append(float(np.clip(ab / bb, *np.multiply(_GAIN_LIMITS, np.sqrt(aa / bb)))))
+        least, most = np.multiply(_GAIN_LIMITS, np.sqrt(aa / bb))
+        gains.append(float(np.clip(ab / bb, least, most)))
     return gains, [each[:, 1:] for each in blurred]
 
 
