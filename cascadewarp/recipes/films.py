@@ -60,7 +60,7 @@ _AFTER_RIBS = Schedule(
     ),
 )
 _LINEAR = Alignment(spacings_mm=(3, 1.5), terms=_DETAIL)
-_NEARLY_LINEAR_MM = 4
+_NEARLY_LINEAR_MM = 1.2  # noise alone bends a film by less
 _LEAST_GAIN = 0.005
 _CHECK_BELOW = 0.52
 _SQUARES_LEAD = 0.03  # in agreement; a search over scales finds some patch that matches in any picture
