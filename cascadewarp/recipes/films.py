@@ -149,6 +149,8 @@ def _least_motion(job: Job, films: ScanPair, mapping: Mapping) -> Mapping:
     if stages.distance_mm(films, mapping, simpler) > _NEARLY_LINEAR_MM:
         return mapping
     simpler = simpler if job.keeps_start else stages.polish(job, films, simpler.affine, _LINEAR)
+    if stages.distance_mm(films, mapping, simpler) > _NEARLY_LINEAR_MM:  # the affine has found another match
+        return mapping
     return mapping if holds_up(films, simpler, mapping, _LINEAR.spacings_mm[-1], _LEAST_GAIN) else simpler
 
 
