@@ -20,7 +20,7 @@ def register(job: Job, situation: Situation) -> Fit:
     if options.deforms and options.quality != "fast" and len(set(situation.modalities)) == 1:
         steering = without_changes(pair, rigid) if pair.same_contrast else pair
         _, probe, _ = sliding_levels(pair, stiffness=4 if pair.same_contrast else 1)
-        name, probed = choose_and_refine(job, steering, {job.start_name if job.start else "alignment": rigid}, [probe])
+        name, probed = choose_and_refine(job, steering, {job.aligned_name: rigid}, [probe])
         if gain(pair, rigid, probed, 3).overall > _DISTORTED_ABOVE:
             _, _, *fine_levels = sliding_levels(pair, best=True, robust=True)
             _, mapping = choose_and_refine(job, steering, {name: probed}, fine_levels)

@@ -46,6 +46,11 @@ class Job:
         """The report's name for the user's transform or, without one, for the headers' placement."""
         return "file" if self.options.start_file else "as-placed"
 
+    @property
+    def aligned_name(self) -> str:
+        """The report's name for a linear fit: that of the user's start, if it went on from one."""
+        return self.start_name if self.start else "alignment"
+
     @cached_property
     def zoom(self) -> float:
         return working_zoom(self.studies["fixed"].image, self.studies["moving"].image)

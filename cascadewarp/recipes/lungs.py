@@ -62,7 +62,7 @@ def register(job: Job, situation: Situation) -> Fit:
         return general.register(job.with_shipped_weights(), situation)
     lungs = job.masked(lungs)
     start = lungs.from_patient(*pose.pair.to_patient(pose.mapping))
-    starts = {job.start_name if job.start else "alignment": start}
+    starts = {job.aligned_name: start}
     if not job.keeps_start:
         starts = {name: polish(job, lungs, start.affine, _ALIGNMENT) for name in starts}
     name, mapping = choose_and_refine(

@@ -64,7 +64,7 @@ def undeformed_fit(job: Job, pose: Pose, rigid: Mapping) -> Fit:
     if may_stay and not holds_up(pair, start, rigid, 3, least_gain=0.003):
         remark = "No motion made the images agree better, so the result is the start."
         return Fit(pair=pair, mapping=start, start=job.start_name, criteria=criteria(pair), remarks=(remark,))
-    return Fit(pair=pair, mapping=rigid, start=job.start_name if job.start else "alignment", criteria=criteria(pair))
+    return Fit(pair=pair, mapping=rigid, start=job.aligned_name, criteria=criteria(pair))
 
 
 def criteria(pair: ScanPair) -> tuple[Criterion, ...]:

@@ -88,7 +88,7 @@ def align(job: Job, pair: ScanPair, settings: Alignment) -> Starts:
     if job.start and job.keeps_start:
         return {job.start_name: pair.from_patient(*job.start)}
     start = pair.from_patient(job.start[0]).affine if job.start else find_pose(pair, settings)
-    return {job.start_name if job.start else "alignment": polish(job, pair, start, settings)}
+    return {job.aligned_name: polish(job, pair, start, settings)}
 
 
 def find_pose(pair: ScanPair, settings: Alignment, poses: Sequence[Tensor] = ()) -> Tensor:
