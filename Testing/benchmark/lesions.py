@@ -12,8 +12,8 @@ from typer import Argument, Option
 
 import cascadewarp
 from cascadewarp.files.segments import Segment
-from cascadewarp.results.follow_up import Visit, follow_lesion
-from cascadewarp.results.follow_up_page import strip
+from cascadewarp.results.follow_up.course import Visit, follow_lesion
+from cascadewarp.results.follow_up.page import strip
 from cascadewarp.results.resampling import image_like
 from Testing.engine.measures import known_warp
 from Testing.engine.planting import planted

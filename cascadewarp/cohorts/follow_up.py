@@ -16,9 +16,9 @@ from cascadewarp.files.segments import Segment, read_segments
 from cascadewarp.files.tables import table_text
 from cascadewarp.pipeline import register
 from cascadewarp.progress import Progress
-from cascadewarp.results.follow_up import Course, Mark, Visit, follow_lesion
-from cascadewarp.results.follow_up_page import follow_up_html
-from cascadewarp.results.outline import Outline, painted
+from cascadewarp.results.follow_up.course import Course, Mark, Visit, follow_lesion
+from cascadewarp.results.follow_up.outline import Outline, painted
+from cascadewarp.results.follow_up.page import follow_up_html
 from cascadewarp.results.points import check_points
 
 type FilePath = str | os.PathLike[str]

@@ -16,7 +16,7 @@ from cascadewarp.errors import InputError
 from cascadewarp.files.conversion import to_raster
 from cascadewarp.files.segments import Segment
 from cascadewarp.options import Side
-from cascadewarp.results.outline import Outline
+from cascadewarp.results.follow_up.outline import Outline
 from cascadewarp.results.points import transformed, values_at, within
 from cascadewarp.tensors.arrays import to_array, to_tensor
 from cascadewarp.tensors.fields import apply_affine, identity_points

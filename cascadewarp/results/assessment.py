@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import SimpleITK as sitk
 
+from cascadewarp.files.voxels import index_to_lps_mm
 from cascadewarp.optimization.agreement import agreement
 from cascadewarp.options import Options, Side
 from cascadewarp.recipes.job import Fit
 from cascadewarp.results.deformation import Deformation
-from cascadewarp.results.patch import index_to_lps_mm
 from cascadewarp.results.points import transformed, within
 from cascadewarp.results.report import Report, Verdict
 from cascadewarp.results.uncertainty import ErrorMap

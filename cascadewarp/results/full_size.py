@@ -9,8 +9,8 @@ import numpy as np
 import SimpleITK as sitk
 import torch
 
+from cascadewarp.files.voxels import index_to_lps_mm
 from cascadewarp.hardware.memory import release_freed_memory
-from cascadewarp.results.patch import index_to_lps_mm
 from cascadewarp.results.resampling import Upsampler, Warp, run_tasks, slab_tasks
 from cascadewarp.results.subtraction import Subtraction
 from cascadewarp.tensors.arrays import to_array, to_tensor

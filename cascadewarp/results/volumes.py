@@ -14,8 +14,8 @@ from cascadewarp.files.intensity import AIR_HU, hounsfield_offset
 from cascadewarp.files.segments import Labels, Segment, read_segments
 from cascadewarp.options import SIDES, Side
 from cascadewarp.results.deformation import Deformation
+from cascadewarp.results.follow_up.outline import Outline
 from cascadewarp.results.metrics import lattice
-from cascadewarp.results.outline import Outline
 from cascadewarp.results.pairing import Structure, pair_segments
 from cascadewarp.results.points import values_at, within
 from cascadewarp.results.uncertainty import ErrorMap
@@ -161,7 +161,7 @@ def _share_in_other_image(
 
     Both are measured alike, so the growth does not depend on how generously the outline was drawn.
     """
-    from cascadewarp.results.lesion_search import lesion_again, lesion_in_outline  # SciPy's hulls are slow to import
+    from cascadewarp.results.follow_up.search import lesion_again, lesion_in_outline  # SciPy's hulls import slowly
 
     if images.fixed.GetDimension() == 2:
         return None, "A film shows no lesion's edge clearly enough to measure it."

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import SimpleITK as sitk
 
-from cascadewarp.results import motion
 from cascadewarp.results.deformation import Deformation
-from cascadewarp.results.follow_up import Visit, follow_lesion
-from cascadewarp.results.follow_up_page import follow_up_html
+from cascadewarp.results.follow_up import motion
+from cascadewarp.results.follow_up.course import Visit, follow_lesion
+from cascadewarp.results.follow_up.page import follow_up_html
 from cascadewarp.results.resampling import image_like
 from cascadewarp.worker.call import Call
 from cascadewarp.worker.conversion import image_arrays, outline_arrays, place, take_field, take_segments

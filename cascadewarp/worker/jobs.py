@@ -14,8 +14,8 @@ from cascadewarp.doctor import diagnose
 from cascadewarp.errors import InputError, InputWarning
 from cascadewarp.hardware.devices import choose_device, describe_device
 from cascadewarp.options import SIDES
+from cascadewarp.results.follow_up.outline import Outline
 from cascadewarp.results.itk_transform import to_transform
-from cascadewarp.results.outline import Outline
 from cascadewarp.results.volumes import lung_segments, volume_change
 from cascadewarp.worker import courses, exchange
 from cascadewarp.worker.call import Call, Send

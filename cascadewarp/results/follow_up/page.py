@@ -7,7 +7,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from cascadewarp.files.intensity import hounsfield_offset
 from cascadewarp.files.segments import Segment
-from cascadewarp.results.follow_up import Course
+from cascadewarp.results.follow_up.course import Course
 from cascadewarp.results.markup import document, figure, paragraphs, table
 from cascadewarp.results.palettes import CONTOUR_RGBS, gray
 from cascadewarp.results.planes import Plane

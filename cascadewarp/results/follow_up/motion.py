@@ -10,9 +10,9 @@ import SimpleITK as sitk
 
 from cascadewarp.errors import InputError
 from cascadewarp.files.segments import Segment
+from cascadewarp.files.voxels import index_to_lps_mm, voxel_mm3
 from cascadewarp.results.deformation import Deformation
-from cascadewarp.results.outline import Outline, grid_around, union_of
-from cascadewarp.results.patch import index_to_lps_mm, voxel_mm3
+from cascadewarp.results.follow_up.outline import Outline, grid_around, union_of
 from cascadewarp.results.points import transformed, values_at, within
 from cascadewarp.results.resampling import image_like
 from cascadewarp.results.volumes import lung_segments

@@ -10,7 +10,7 @@ import SimpleITK as sitk
 from scipy import ndimage
 
 from cascadewarp.files.segments import Segment
-from cascadewarp.results.patch import box_around, image_in_box, index_to_lps_mm, voxel_mm3
+from cascadewarp.files.voxels import box_around, image_in_box, index_to_lps_mm, voxel_mm3
 from cascadewarp.results.points import transformed
 
 _MOST_POINTS = 250_000

@@ -7,8 +7,8 @@ import numpy as np
 import SimpleITK as sitk
 
 from cascadewarp.files.intensity import hounsfield_offset, sample_values
-from cascadewarp.results.lesion import Lesion, fit_lesion
-from cascadewarp.results.patch import Patch, directions
+from cascadewarp.results.follow_up.lesion import Lesion, fit_lesion
+from cascadewarp.results.follow_up.patch import Patch, directions
 from cascadewarp.results.points import within
 
 _RADII_MM = 2.2 * 1.35 ** np.arange(10)  # up to 33 mm

@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike
 from cascadewarp.errors import InputError
 from cascadewarp.files.segments import Segment
 from cascadewarp.results.deformation import Deformation
-from cascadewarp.results.lesion import Lesion
-from cascadewarp.results.lesion_search import Sighting, lesion_again, lesion_at, lesion_in_outline
-from cascadewarp.results.outline import Outline
+from cascadewarp.results.follow_up.lesion import Lesion
+from cascadewarp.results.follow_up.outline import Outline
+from cascadewarp.results.follow_up.search import Sighting, lesion_again, lesion_at, lesion_in_outline
 from cascadewarp.results.points import within
 
 type Status = Literal["measured", "outlined", "gone", "not yet present", "out of view", "unclear", "not registered"]

@@ -11,7 +11,8 @@ import numpy as np
 import SimpleITK as sitk
 from scipy.spatial import ConvexHull, KDTree
 
-from cascadewarp.results.patch import Patch, box_around, directions, image_in_box, index_to_lps_mm
+from cascadewarp.files.voxels import box_around, image_in_box, index_to_lps_mm
+from cascadewarp.results.follow_up.patch import Patch, directions
 
 _RAYS = directions(400)
 _STEPS = 72
