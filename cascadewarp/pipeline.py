@@ -26,13 +26,13 @@ from cascadewarp.options import SIDES, Options
 from cascadewarp.progress import Progress, never_falling
 from cascadewarp.recipes.catalog import run_recipe
 from cascadewarp.recipes.job import Job
-from cascadewarp.results.assessment import judged_by_map
 from cascadewarp.results.itk_transform import covering_field, to_transform
 from cascadewarp.results.reporting import write_report
 from cascadewarp.results.result import Result
 from cascadewarp.results.start import read_start
-from cascadewarp.results.uncertainty import ErrorMap, error_map
-from cascadewarp.results.views import plain_pair
+from cascadewarp.results.trust.assessment import judged_by_map
+from cascadewarp.results.trust.uncertainty import ErrorMap, error_map
+from cascadewarp.results.trust.views import plain_pair
 
 
 @torch.inference_mode()

@@ -7,7 +7,7 @@ from html import escape
 from typing import Any
 
 from cascadewarp import InputError
-from cascadewarp.results import film_legend
+from cascadewarp.results.display import film_legend
 from CascadeWarpLib.i18n import tr as _
 from CascadeWarpLib.jobs.client import WorkerError
 from CascadeWarpLib.jobs.job import CanceledError

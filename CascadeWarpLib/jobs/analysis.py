@@ -8,8 +8,8 @@ import slicer
 
 from cascadewarp import InputError
 from cascadewarp.files.folders import new_file
-from cascadewarp.results import sheets
-from cascadewarp.results.quality import quality_table
+from cascadewarp.results.display import sheets
+from cascadewarp.results.trust.quality import quality_table
 from CascadeWarpLib.i18n import tr as _
 from CascadeWarpLib.jobs import exchange, outputs
 from CascadeWarpLib.jobs.client import Worker

@@ -7,7 +7,7 @@ import numpy as np
 import slicer
 
 from cascadewarp import InputError
-from cascadewarp.results import sheets
+from cascadewarp.results.display import sheets
 from CascadeWarpLib.i18n import tr as _
 from CascadeWarpLib.jobs import phases
 from CascadeWarpLib.jobs.client import Worker

@@ -3,7 +3,7 @@
 import numpy as np
 import slicer
 
-from cascadewarp.results import film_legend, palettes
+from cascadewarp.results.display import film_legend, palettes
 from CascadeWarpLib.i18n import tr as _
 from CascadeWarpLib.scene.nodes import nodesOfClass
 

@@ -8,7 +8,7 @@ import numpy as np
 import slicer
 import vtk
 
-from cascadewarp.results import palettes, sheets
+from cascadewarp.results.display import palettes, sheets
 from CascadeWarpLib.i18n import tr as _
 from CascadeWarpLib.scene import carried, nodes, outlines, views
 from CascadeWarpLib.scene.placement import Placed

@@ -6,7 +6,7 @@ from typing import Any
 
 import slicer
 
-from cascadewarp.results import sheets
+from cascadewarp.results.display import sheets
 from cascadewarp.worker.messages import Message
 from CascadeWarpLib.i18n import tr as _
 from CascadeWarpLib.scene import colors, frames, nodes, transforms

@@ -4,7 +4,7 @@ import numpy as np
 import slicer
 import vtk
 
-from cascadewarp.results import palettes
+from cascadewarp.results.display import palettes
 from CascadeWarpLib.i18n import tr as _
 from CascadeWarpLib.scene import colors, frames, images, nodes, placement, results
 from CascadeWarpLib.scene.results import Result

@@ -13,11 +13,11 @@ from typer import Argument, Option
 
 from cascadewarp.anatomy.study import Study
 from cascadewarp.results.deformation import Deformation
-from cascadewarp.results.error_evidence import gather_evidence
 from cascadewarp.results.points import values_at
 from cascadewarp.results.report import Report
-from cascadewarp.results.uncertainty import CALIBRATION_FILE, QUANTILES, predict
-from cascadewarp.results.views import plain_pair
+from cascadewarp.results.trust.error_evidence import gather_evidence
+from cascadewarp.results.trust.uncertainty import CALIBRATION_FILE, QUANTILES, predict
+from cascadewarp.results.trust.views import plain_pair
 from cascadewarp.tensors.arrays import to_array, to_tensor
 from Testing.benchmark.known_pairs import Kind, known_pair, results_on
 

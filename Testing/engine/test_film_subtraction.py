@@ -8,7 +8,7 @@ from scipy import ndimage
 import cascadewarp
 from cascadewarp.optimization.cost_volume import LocalSearch, search_locally
 from cascadewarp.results.deformation import Deformation
-from cascadewarp.results.film_legend import OUTLINE_RGB, UNREADABLE_RGB, legend
+from cascadewarp.results.display.film_legend import OUTLINE_RGB, UNREADABLE_RGB, legend
 from cascadewarp.results.film_subtraction import subtract_films
 from cascadewarp.tensors.arrays import to_array, to_tensor
 

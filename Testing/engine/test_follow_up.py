@@ -17,10 +17,10 @@ import cascadewarp
 from cascadewarp.cohorts.summary import summarize
 from cascadewarp.files.segments import Segment, read_segments
 from cascadewarp.files.tables import table_text
+from cascadewarp.results.display.sheets import course_sentence
 from cascadewarp.results.follow_up.course import Visit, follow_lesion
 from cascadewarp.results.follow_up.motion import track, ventilation
 from cascadewarp.results.itk_transform import field_raster
-from cascadewarp.results.sheets import course_sentence
 
 PLACE_MM = np.array([5.0, 10, 0])
 

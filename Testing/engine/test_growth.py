@@ -11,7 +11,7 @@ from test_figures import ball, centered
 from test_scores import shifted_result
 
 import cascadewarp
-from cascadewarp.results.sheets import growth_sentences
+from cascadewarp.results.display.sheets import growth_sentences
 
 SHIFT_MM = np.array([4.0, -3, 2])
 MISREGISTERED_MM = SHIFT_MM + np.array([1.5, 1, -1])

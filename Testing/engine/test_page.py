@@ -7,9 +7,9 @@ from test_figures import ball, centered, known_result
 from test_scores import shifted_result
 
 import cascadewarp
-from cascadewarp.results.palettes import CONTOUR_RGBS
-from cascadewarp.results.planes import Plane
-from cascadewarp.results.quality import quality_table
+from cascadewarp.results.display.palettes import CONTOUR_RGBS
+from cascadewarp.results.display.planes import Plane
+from cascadewarp.results.trust.quality import quality_table
 
 SPOT_MM = 20, -14, 10  # to the patient's left, front and head
 

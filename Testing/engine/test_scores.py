@@ -12,8 +12,8 @@ from test_figures import REPORT, ball, centered, known_result
 
 import cascadewarp
 from cascadewarp.files.segments import Segment
+from cascadewarp.results.display.palettes import JACOBIAN, checkerboard
 from cascadewarp.results.itk_transform import to_transform
-from cascadewarp.results.palettes import JACOBIAN, checkerboard
 from cascadewarp.results.report import Report
 
 
@@ -84,5 +84,5 @@ def test_tiles_are_cubes_and_reciprocal_ratios_are_opposite_colors():
 
 
 def test_slicer_can_import_the_palettes_and_the_wording_without_torch():
-    code = "import sys, cascadewarp.results.palettes, cascadewarp.results.sheets; sys.exit('torch' in sys.modules)"
+    code = "import sys; from cascadewarp.results.display import palettes, sheets; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

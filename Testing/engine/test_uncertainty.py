@@ -9,8 +9,8 @@ from nilearn import datasets
 import cascadewarp
 from cascadewarp import Guides, correct
 from cascadewarp.anatomy.study import Study
-from cascadewarp.results.assessment import judged_by_map
-from cascadewarp.results.uncertainty import error_map
+from cascadewarp.results.trust.assessment import judged_by_map
+from cascadewarp.results.trust.uncertainty import error_map
 
 
 def noisy(image, seed):

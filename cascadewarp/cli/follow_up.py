@@ -10,7 +10,7 @@ import cascadewarp
 from cascadewarp.cli.choices import Output, with_options
 from cascadewarp.cli.console import FAILED, progress_bar, warn
 from cascadewarp.errors import InputError
-from cascadewarp.results.sheets import course_sentence
+from cascadewarp.results.display.sheets import course_sentence
 
 
 @with_options("task", "quality", "device", "smoothness", "rigid_only", "weights")

@@ -11,7 +11,7 @@ from cascadewarp.cli.console import warn
 from cascadewarp.errors import InputError
 from cascadewarp.files.choice import stored_files
 from cascadewarp.files.folders import RESULT_FILES, new_file, saved_report
-from cascadewarp.results.sheets import describe_residual, volume_notes, volume_table
+from cascadewarp.results.display.sheets import describe_residual, volume_notes, volume_table
 
 if TYPE_CHECKING:
     import numpy as np
@@ -35,7 +35,7 @@ def apply(
     overwrite: Overwrite = False,
 ) -> None:
     """Carry an image, contours or points from one registered image to the other."""
-    from cascadewarp.results.bounds import label_bounds, point_bounds
+    from cascadewarp.results.trust.bounds import label_bounds, point_bounds
 
     are_points = source.suffix.lower() in _POINT_SUFFIXES
     if are_points and output.suffix.lower() != source.suffix.lower():
@@ -95,7 +95,7 @@ def export(
 ) -> None:
     """Write a result as DICOM, into the study of the fixed image."""
     from cascadewarp.export.study import export_dicom
-    from cascadewarp.results.bounds import segment_bounds
+    from cascadewarp.results.trust.bounds import segment_bounds
 
     exported = export_dicom(result, fixed, moving, output, carry or ())
     for sentence in exported.warnings:

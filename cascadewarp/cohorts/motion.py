@@ -12,10 +12,10 @@ from cascadewarp.files.reading import read_image
 from cascadewarp.files.segments import read_segments
 from cascadewarp.files.tables import read_sheet, table_text
 from cascadewarp.results.deformation import Deformation
+from cascadewarp.results.display.palettes import CONTOUR_RGBS
 from cascadewarp.results.follow_up.motion import Track, track, ventilation
 from cascadewarp.results.follow_up.outline import painted
 from cascadewarp.results.loading import describe_grid, load
-from cascadewarp.results.palettes import CONTOUR_RGBS
 from cascadewarp.results.volumes import lung_segments
 
 type FilePath = str | os.PathLike[str]

@@ -17,7 +17,7 @@ from cascadewarp.export.objects import (
 from cascadewarp.files.dicom.contours import outlines
 from cascadewarp.files.dicom.structures import Marker
 from cascadewarp.files.segmentation import Segment, index_to_lps_mm
-from cascadewarp.results.palettes import CONTOUR_RGBS
+from cascadewarp.results.display.palettes import CONTOUR_RGBS
 from cascadewarp.results.points import transformed
 
 _STUDY_CLASS = "1.2.840.10008.3.1.2.3.1"  # Detached Study Management, by which structure sets name a study

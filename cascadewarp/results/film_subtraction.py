@@ -18,10 +18,10 @@ from cascadewarp.networks.weights import load_weights, shipped_weights
 from cascadewarp.options import SIDES, Side
 from cascadewarp.recipes.films import TASK
 from cascadewarp.results.deformation import Deformation
-from cascadewarp.results.film_legend import DIMMED_TO, OUTLINE_RGB, UNREADABLE_RGB
+from cascadewarp.results.display.film_legend import DIMMED_TO, OUTLINE_RGB, UNREADABLE_RGB
+from cascadewarp.results.display.palettes import gray
+from cascadewarp.results.display.planes import shrunk
 from cascadewarp.results.film_tones import ToneMatch
-from cascadewarp.results.palettes import gray
-from cascadewarp.results.planes import shrunk
 from cascadewarp.results.resampling import CPU, image_like, warped_values
 from cascadewarp.tensors.arrays import to_array, to_tensor
 from cascadewarp.tensors.correlation import weighted_mean

@@ -15,8 +15,8 @@ from cascadewarp.networks.weights import shipped_weights
 from cascadewarp.options import SIDES
 from cascadewarp.recipes.job import Fit, Job, Situation
 from cascadewarp.recipes.situation import identifiers_differ
-from cascadewarp.results.assessment import Finding, assess
 from cascadewarp.results.report import Motion, Report
+from cascadewarp.results.trust.assessment import Finding, assess
 from cascadewarp.tensors.raster import Raster
 
 _RIGID_WITHIN = 1e-4  # of 1, for each scale factor

@@ -23,18 +23,18 @@ from cascadewarp.files.segments import Labels, Segment, read_segments
 from cascadewarp.files.tables import table_text
 from cascadewarp.hardware.devices import choose_device
 from cascadewarp.results.deformation import Deformation
+from cascadewarp.results.display.page import report_html
+from cascadewarp.results.display.pictures import Panels, Slices, Subject, draw, overview
 from cascadewarp.results.film_subtraction import FilmSubtraction, subtract_films
 from cascadewarp.results.follow_up.outline import Outline
 from cascadewarp.results.full_size import subtract_in_memory, warp_file_tasks, warp_in_memory, write_smooth_maps
 from cascadewarp.results.loading import deformation_of, describe_grid
 from cascadewarp.results.metrics import measure
-from cascadewarp.results.page import report_html
 from cascadewarp.results.pairing import pair_segments
-from cascadewarp.results.pictures import Panels, Slices, Subject, draw, overview
 from cascadewarp.results.report import Report
 from cascadewarp.results.resampling import CPU, Warp, image_like, run_tasks, upsampled
 from cascadewarp.results.subtraction import Subtraction
-from cascadewarp.results.uncertainty import ErrorMap, error_map
+from cascadewarp.results.trust.uncertainty import ErrorMap, error_map
 from cascadewarp.results.volumes import Images, lung_segments, size_rows
 from cascadewarp.tensors.raster import Raster
 

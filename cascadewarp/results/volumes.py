@@ -18,7 +18,7 @@ from cascadewarp.results.follow_up.outline import Outline
 from cascadewarp.results.metrics import lattice
 from cascadewarp.results.pairing import Structure, pair_segments
 from cascadewarp.results.points import values_at, within
-from cascadewarp.results.uncertainty import ErrorMap
+from cascadewarp.results.trust.uncertainty import ErrorMap
 from cascadewarp.tensors.arrays import to_array, to_tensor
 
 type Row = dict[str, Any]

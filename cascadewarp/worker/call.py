@@ -10,7 +10,7 @@ import SimpleITK as sitk
 from cascadewarp.errors import InputWarning
 from cascadewarp.files.conversion import to_image
 from cascadewarp.results.result import Result
-from cascadewarp.results.uncertainty import ErrorMap, error_map
+from cascadewarp.results.trust.uncertainty import ErrorMap, error_map
 from cascadewarp.worker.conversion import image_arrays
 from cascadewarp.worker.messages import Message
 from cascadewarp.worker.overlays import film_marks, overlay

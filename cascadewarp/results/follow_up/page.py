@@ -7,11 +7,11 @@ from PIL import Image, ImageDraw, ImageFont
 
 from cascadewarp.files.intensity import hounsfield_offset
 from cascadewarp.files.segments import Segment
+from cascadewarp.results.display.markup import document, figure, paragraphs, table
+from cascadewarp.results.display.palettes import CONTOUR_RGBS, gray
+from cascadewarp.results.display.planes import Plane
+from cascadewarp.results.display.sheets import course_sentence, lesion_table, spell_amount, spell_interval
 from cascadewarp.results.follow_up.course import Course
-from cascadewarp.results.markup import document, figure, paragraphs, table
-from cascadewarp.results.palettes import CONTOUR_RGBS, gray
-from cascadewarp.results.planes import Plane
-from cascadewarp.results.sheets import course_sentence, lesion_table, spell_amount, spell_interval
 
 _TILE_PIXELS = 240
 _CAPTION_PIXELS = 44

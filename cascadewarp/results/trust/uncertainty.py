@@ -14,15 +14,15 @@ from cascadewarp.anatomy.study import Study
 from cascadewarp.files.conversion import cube_to_lps_mm
 from cascadewarp.hardware.threads import suitable_threads
 from cascadewarp.results.deformation import Deformation
-from cascadewarp.results.error_evidence import gather_evidence
 from cascadewarp.results.points import transformed, values_at
 from cascadewarp.results.report import Figures, Report
-from cascadewarp.results.views import plain_pair
+from cascadewarp.results.trust.error_evidence import gather_evidence
+from cascadewarp.results.trust.views import plain_pair
 from cascadewarp.tensors.arrays import to_array, to_tensor
 from cascadewarp.tensors.filters import blur
 from cascadewarp.tensors.raster import Raster
 
-CALIBRATION_FILE = Path(__file__).parents[1] / "weights" / "error-map.npz"
+CALIBRATION_FILE = Path(__file__).parents[2] / "weights" / "error-map.npz"
 QUANTILES = 0.5, 0.9
 
 # In working millimeters

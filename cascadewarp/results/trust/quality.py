@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from cascadewarp.results.sheets import Table, spell
+from cascadewarp.results.display.sheets import Table, spell
 
 type Figure = tuple[str, Any, Any, str]  # its title, its values before and after, and its tolerance
 

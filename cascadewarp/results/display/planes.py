@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from cascadewarp.files.conversion import cube_to_lps_mm
 from cascadewarp.files.segments import Segment
-from cascadewarp.results.palettes import Rgb
+from cascadewarp.results.display.palettes import Rgb
 
 SIDE_PIXELS = 400
 # The LPS directions of right, down and into the picture, as radiologists view them.

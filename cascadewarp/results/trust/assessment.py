@@ -13,7 +13,7 @@ from cascadewarp.recipes.job import Fit
 from cascadewarp.results.deformation import Deformation
 from cascadewarp.results.points import transformed, within
 from cascadewarp.results.report import Report, Verdict
-from cascadewarp.results.uncertainty import ErrorMap
+from cascadewarp.results.trust.uncertainty import ErrorMap
 from cascadewarp.tensors.arrays import to_array
 from cascadewarp.tensors.fields import inside
 from cascadewarp.tensors.filters import resize

@@ -14,11 +14,11 @@ from cascadewarp.files.conversion import to_image
 from cascadewarp.files.intensity import background_value, hounsfield_offset, sample_values
 from cascadewarp.files.segments import Segment
 from cascadewarp.results.deformation import Deformation
+from cascadewarp.results.display.palettes import CONTOUR_RGBS, ERROR, checkerboard, gray, jacobian_rgb
+from cascadewarp.results.display.planes import SIDE_PIXELS, Plane, shrunk
 from cascadewarp.results.film_subtraction import FilmSubtraction
-from cascadewarp.results.palettes import CONTOUR_RGBS, ERROR, checkerboard, gray, jacobian_rgb
-from cascadewarp.results.planes import SIDE_PIXELS, Plane, shrunk
 from cascadewarp.results.subtraction import Subtraction
-from cascadewarp.results.uncertainty import ErrorMap
+from cascadewarp.results.trust.uncertainty import ErrorMap
 from cascadewarp.tensors.arrays import to_array, to_tensor
 
 type Panels = dict[str, Image.Image]

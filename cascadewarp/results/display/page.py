@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from cascadewarp.options import SIDES
-from cascadewarp.results.film_legend import legend
-from cascadewarp.results.markup import document, figure, paragraphs, table
+from cascadewarp.results.display.film_legend import legend
+from cascadewarp.results.display.markup import document, figure, paragraphs, table
+from cascadewarp.results.display.palettes import jacobian_rgb
+from cascadewarp.results.display.pictures import Panels
+from cascadewarp.results.display.sheets import growth_sentences, spell, spell_interval, volume_notes, volume_table
 from cascadewarp.results.metrics import HISTOGRAM_EDGES, INFORMATION_BINS
-from cascadewarp.results.palettes import jacobian_rgb
-from cascadewarp.results.pictures import Panels
-from cascadewarp.results.quality import guide_table, quality_table
-from cascadewarp.results.sheets import growth_sentences, spell, spell_interval, volume_notes, volume_table
+from cascadewarp.results.trust.quality import guide_table, quality_table
 
 type Record = dict[str, Any]
 

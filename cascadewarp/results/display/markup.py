@@ -8,7 +8,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from cascadewarp.results.sheets import Table
+from cascadewarp.results.display.sheets import Table
 
 
 def document(title: str, body: str) -> str:

@@ -1,0 +1,1 @@
+"""A result for the eye: slices, colors, tables and the page that holds them."""
