@@ -15,7 +15,6 @@ from cascadewarp.anatomy.task import Task
 from cascadewarp.hardware.threads import for_both, side_by_side
 from cascadewarp.optimization.agreement import agreement
 from cascadewarp.optimization.deformable import Level, refine
-from cascadewarp.optimization.evidence import holds_up
 from cascadewarp.optimization.objective import Objective, Starts
 from cascadewarp.optimization.terms import LocalCorrelation, Term, TermFactory, organ_overlap
 from cascadewarp.options import SIDES, Options
@@ -61,7 +60,6 @@ _AFTER_RIBS = Schedule(
 )
 _LINEAR = Alignment(spacings_mm=(3, 1.5), terms=_DETAIL)
 _NEARLY_LINEAR_MM = 1.2  # noise alone bends a film by less
-_LEAST_GAIN = 0.005
 _CHECK_BELOW = 0.52
 _SQUARES_LEAD = 0.03  # in agreement; a search over scales finds some patch that matches in any picture
 
@@ -97,7 +95,9 @@ def _fit(job: Job, films: ScanPair, alignment: Alignment) -> Fit:
     films, finder = job.masked(films), job.weights(TASK).networks.get("spots")
     steering = focused_on_organs(without_nodules(films, finder) if finder else films, weight_elsewhere=0.15)
     name, mapping = _deformed(job, steering, _starts(job, steering, alignment), is_whole=alignment is _WHOLE)
-    mapping = _least_motion(job, films, mapping)
+    if mapping.displacement is None and not (job.keeps_start or job.options.weights):
+        mapping = stages.polish(job, films, mapping.affine, _LINEAR)
+    mapping = stages.least_motion(job, films, mapping, _LINEAR, within_mm=_NEARLY_LINEAR_MM, least_gain=0.005)
     criterion = Criterion(pair=films, spacing_mm=6, check_below=_CHECK_BELOW, failed_below=0.3)
     doubts = *_doubts(films), *outline_doubts(job, films, mapping)
     return Fit(pair=films, mapping=mapping, start=name, criteria=(criterion,), doubts=doubts, remarks=_remarks(films))
@@ -137,21 +137,6 @@ def _deformed(job: Job, films: ScanPair, starts: Starts, is_whole: bool) -> tupl
 
     mapping = match_ribs(films, refined(mapping, [first, _BY_EDGES], 0.35), options.smoothness)
     return name, refined(mapping, _AFTER_RIBS.levels(job), 0.65)
-
-
-def _least_motion(job: Job, films: ScanPair, mapping: Mapping) -> Mapping:
-    """The user's start, or else an affine, in place of a `mapping` near it that brings the films' edges no closer."""
-    if job.options.weights:  # the user's own network is there to be scored, whatever it gives
-        return mapping
-    if mapping.displacement is None:
-        return mapping if job.keeps_start else stages.polish(job, films, mapping.affine, _LINEAR)
-    simpler = films.from_patient(*job.start) if job.start and job.keeps_start else mapping.nearest_affine()
-    if stages.distance_mm(films, mapping, simpler) > _NEARLY_LINEAR_MM:
-        return mapping
-    simpler = simpler if job.keeps_start else stages.polish(job, films, simpler.affine, _LINEAR)
-    if stages.distance_mm(films, mapping, simpler) > _NEARLY_LINEAR_MM:  # the affine has found another match
-        return mapping
-    return mapping if holds_up(films, simpler, mapping, _LINEAR.spacings_mm[-1], _LEAST_GAIN) else simpler
 
 
 def _starts(job: Job, films: ScanPair, alignment: Alignment) -> Starts:

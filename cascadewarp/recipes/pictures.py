@@ -33,7 +33,8 @@ def register(job: Job, situation: Situation) -> Fit:
     starts = align(job, pair, _ALIGNMENT)
     pair = replace(pair, same_contrast=share_contrast(pair, *starts.values()))
     name, mapping = choose_and_refine(job, pair, starts, _SCHEDULE.levels(job))
-    mapping = least_motion(job, pair, mapping, replace(_ALIGNMENT, spacings_mm=(1.5,)))
+    linear = replace(_ALIGNMENT, spacings_mm=(1.5,))
+    mapping = least_motion(job, pair, mapping, linear, within_mm=1.5, least_gain=0.02)
     criterion = Criterion(pair=pair, spacing_mm=6, check_below=0.6, failed_below=0.35)
     return Fit(pair=pair, mapping=mapping, start=name, criteria=(criterion,))
 

@@ -176,15 +176,19 @@ def choose_and_refine(job: Job, pair: ScanPair, starts: Starts, levels: Sequence
     return max(starts.items(), key=lambda item: objective.fit(item[1]))
 
 
-def least_motion(job: Job, pair: ScanPair, mapping: Mapping, settings: Alignment) -> Mapping:
-    """A linear mapping in place of a nearly linear `mapping`, unless the rest of it holds up."""
-    if mapping.displacement is None or job.start or job.options.weights:
+def least_motion(
+    job: Job, pair: ScanPair, mapping: Mapping, settings: Alignment, *, within_mm: float, least_gain: float
+) -> Mapping:
+    """The user's start, or else a linear fit, in place of a `mapping` near it that brings the edges no closer."""
+    if mapping.displacement is None or job.options.weights:  # the user's own network is there to be scored
         return mapping
-    linear, spacing_mm = mapping.nearest_affine(), settings.spacings_mm[-1]
-    if distance_mm(pair, mapping, linear) > spacing_mm:
+    simpler = pair.from_patient(*job.start) if job.start and job.keeps_start else mapping.nearest_affine()
+    if distance_mm(pair, mapping, simpler) > within_mm:
         return mapping
-    linear = polish(job, pair, linear.affine, settings)
-    return mapping if holds_up(pair, linear, mapping, spacing_mm) else linear
+    simpler = simpler if job.keeps_start else polish(job, pair, simpler.affine, settings)
+    if distance_mm(pair, mapping, simpler) > within_mm:  # the linear fit has found another match
+        return mapping
+    return mapping if holds_up(pair, simpler, mapping, settings.spacings_mm[-1], least_gain) else simpler
 
 
 def _channels(scan: Scan, shape: tuple[int, ...]) -> Tensor:
