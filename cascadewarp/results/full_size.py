@@ -1,54 +1,17 @@
 """The images on the fixed grid, in memory or straight into their files, which spares a clinical CT two gigabytes."""
 
-import sys
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
 import torch
 
-from cascadewarp.files.voxels import index_to_lps_mm
-from cascadewarp.hardware.memory import release_freed_memory
+from cascadewarp.files.nrrd import RawNrrd, compressed_nrrd
 from cascadewarp.results.resampling import Upsampler, Warp, run_tasks, slab_tasks
 from cascadewarp.results.subtraction import Subtraction
 from cascadewarp.tensors.arrays import to_array, to_tensor
 from cascadewarp.tensors.raster import Raster
-
-_FASTEST_COMPRESSION = 1
-_LARGE_VOXELS = 30_000_000
-_NRRD_TYPES = {"float32": "float", "float64": "double"}  # the whole types go by NumPy's names
-
-
-class NrrdFile:
-    """A scalar image on `grid`, written a run of slices at a time and in any order, which ITK cannot do."""
-
-    def __init__(self, path: Path, grid: sitk.Image, dtype: np.dtype) -> None:
-        n, size = grid.GetDimension(), grid.GetSize()
-        *axes, origin = (f"({','.join(map(repr, column))})" for column in index_to_lps_mm(grid)[:n].T.tolist())
-        fields = [
-            "NRRD0004",
-            f"type: {_NRRD_TYPES.get(dtype.name, dtype.name)}",
-            f"dimension: {n}",
-            "space: left-posterior-superior" if n == 3 else f"space dimension: {n}",
-            f"sizes: {' '.join(map(str, size))}",
-            f"space directions: {' '.join(axes[::-1])}",
-            f"kinds:{' domain' * n}",
-            f"endian: {sys.byteorder}",
-            "encoding: raw",
-            f"space origin: {origin}",
-        ]
-        self._path, self._dtype = path, dtype
-        self._start = path.write_bytes("\n".join([*fields, "", ""]).encode())
-
-    def __setitem__(self, rows: slice, values: np.ndarray) -> None:
-        if self._dtype.kind == "i":
-            values = values.clip(np.iinfo(self._dtype).min, np.iinfo(self._dtype).max)
-        values = values.astype(self._dtype, copy=False)
-        with self._path.open("r+b") as file:
-            file.seek(self._start + rows.start * values[0].nbytes)
-            file.write(values.data)
 
 
 def warp_in_memory(warp: Warp, fixed: sitk.Image, device: torch.device) -> tuple[np.ndarray, np.ndarray]:
@@ -80,10 +43,10 @@ def warp_file_tasks(
     warp: Warp, fixed: sitk.Image, subtraction: Subtraction | None, folder: Path, device: torch.device
 ) -> list[Callable[[], None]]:
     """What writes warped.nrrd and, given a `subtraction`, subtraction.nrrd. Noise is not worth compressing."""
-    values, warped_file = sitk.GetArrayViewFromImage(fixed), NrrdFile(folder / "warped.nrrd", fixed, warp.dtype)
+    values, warped_file = sitk.GetArrayViewFromImage(fixed), RawNrrd(folder / "warped.nrrd", fixed, warp.dtype)
     if subtraction:
         whole = not subtraction.tone_curve and "f" not in (values.dtype.kind, warp.dtype.kind)
-        difference_file = NrrdFile(folder / "subtraction.nrrd", fixed, np.dtype(np.int16 if whole else np.float32))
+        difference_file = RawNrrd(folder / "subtraction.nrrd", fixed, np.dtype(np.int16 if whole else np.float32))
 
     def write(rows: slice, device: torch.device) -> None:
         for piece, warped, reached in warp.pieces(rows, device):
@@ -96,19 +59,14 @@ def warp_file_tasks(
     return slab_tasks(write, fixed, device)
 
 
-def write_smooth_maps(maps: Mapping[Path, tuple[Raster, int]], grid: sitk.Image, device: torch.device) -> None:
-    """Each raster on `grid`, compressed, after rounding to so many of a float's 23 bits. One at a time is in memory."""
-    if grid.GetNumberOfPixels() > _LARGE_VOXELS:
-        release_freed_memory()
-    image = sitk.Image(grid.GetSize(), sitk.sitkFloat32)
-    image.CopyInformation(grid)
+def write_smooth_map(path: Path, raster: Raster, bits: int, grid: sitk.Image, device: torch.device) -> None:
+    """`raster` on `grid`, compressed, after rounding to so many of a float's 23 bits."""
+    upsampler, step = Upsampler(raster, grid), 2 ** (23 - bits)
+    with compressed_nrrd(path, grid, np.dtype(np.float32)) as stream:
 
-    def paste(upsampler: Upsampler, step: np.uint32, rows: slice, device: torch.device) -> None:
-        for piece, values in upsampler.pieces(rows, device):
-            rounded = (to_array(values)[0, 0].view(np.uint32) + step // 2) & ~(step - 1)
-            image[..., piece] = sitk.GetImageFromArray(rounded.view(np.float32), isVector=False)
+        def append(rows: slice, device: torch.device) -> None:
+            for _, values in upsampler.pieces(rows, device):  # one on a GPU, so a slab that it gives up leaves nothing
+                stream.write(to_array(values.view(torch.int32).add_(step // 2).bitwise_and_(-step)).data)
 
-    for path, (raster, bits) in maps.items():
-        for task in slab_tasks(partial(paste, Upsampler(raster, grid), np.uint32(2 ** (23 - bits))), grid, device):
+        for task in slab_tasks(append, grid, device):
             task()
-        sitk.WriteImage(image, str(path), True, _FASTEST_COMPRESSION)

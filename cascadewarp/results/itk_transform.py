@@ -7,7 +7,7 @@ import SimpleITK as sitk
 
 from cascadewarp.files.conversion import cube_to_lps_mm, to_image
 from cascadewarp.tensors.arrays import to_tensor
-from cascadewarp.tensors.fields import apply_affine, voxel_size
+from cascadewarp.tensors.fields import voxel_size
 from cascadewarp.tensors.jacobian import unfold
 from cascadewarp.tensors.raster import Raster
 
@@ -35,9 +35,9 @@ def to_transform(affine_mm: np.ndarray, field: Raster | None) -> sitk.Transform:
     affine = sitk.AffineTransform(affine_mm[:-1, :-1].ravel().tolist(), affine_mm[:-1, -1].tolist())
     if field is None:
         return affine
-    vectors_to_mm = to_tensor(field.cube_to_lps_mm)[None]
-    vectors_to_mm[:, :-1, -1] = 0
-    vectors_mm = field.with_values(apply_affine(vectors_to_mm, field.values).double())
+    # The product already has ITK's order in memory, with the components last.
+    vectors = field.values[0].flatten(1).T @ to_tensor(field.cube_to_lps_mm[:-1, :-1].T)
+    vectors_mm = field.with_values(vectors.double().view(1, *field.shape, -1).movedim(-1, 1))
     return sitk.CompositeTransform([affine, sitk.DisplacementFieldTransform(to_image(vectors_mm))])
 
 

@@ -17,7 +17,7 @@ from cascadewarp.hardware.devices import gpu_shortcoming
 from cascadewarp.results.deformation import Deformation
 from cascadewarp.tensors.arrays import to_array, to_tensor
 from cascadewarp.tensors.banded import AxisFilter, filter_axes
-from cascadewarp.tensors.fields import apply_affine, identity_points, inside, sample
+from cascadewarp.tensors.fields import apply_affine, identity_points, sample
 from cascadewarp.tensors.filters import interpolation_matrix
 from cascadewarp.tensors.raster import Raster
 
@@ -74,25 +74,29 @@ class Upsampler:
         self._values, self._grid_to_raster = raster.values, np.linalg.inv(raster.cube_to_lps_mm)
         self._centers = [(2 * np.arange(size) + 1) / size - 1 for size in grid.GetSize()[::-1]]
         scales, shifts = np.diag(self._grid_to_raster)[:-1], self._grid_to_raster[:-1, -1]
-        self._matrices = []  # with parallel axes, interpolation is one small matrix for each
+        self._indices: list[np.ndarray] = []  # with parallel axes, each can be interpolated on its own
         if np.allclose(self._grid_to_raster[:-1, :-1], np.diag(scales), atol=1e-6):
             for positions, scale, shift, size in zip(self._centers, scales[::-1], shifts[::-1], raster.shape):
                 indices = (scale * positions + shift + 1) * size / 2 - 0.5
-                self._matrices.append(interpolation_matrix(to_tensor(indices.clip(0, size - 1), np.float64), size))
+                self._indices.append(indices.clip(0, size - 1))
         self._filters: dict[torch.device, list[AxisFilter]] = {}
 
-    def planes(self, rows: slice, device: torch.device) -> tuple[Tensor, Tensor]:
-        """A few full-size planes, ``(channel, plane, [y,] x)``, and the weights that blend them into each of `rows`."""
-        if not self._matrices:
+    def planes(self, rows: slice, device: torch.device) -> tuple[Tensor, np.ndarray]:
+        """A few full-size planes, ``(channel, plane, [y,] x)``, and the fractional index among them of each row."""
+        if not self._indices:
             first, *others = (to_tensor(each).to(device) for each in (self._centers[0][rows], *self._centers[1:]))
             points = torch.stack(torch.meshgrid(first, *others, indexing="ij")[::-1])[None]
             points = apply_affine(to_tensor(self._grid_to_raster)[None].to(device), points)
-            return sample(self._values.to(device), points)[0], torch.eye(len(first))
+            return sample(self._values.to(device), points)[0], np.arange(len(first))
         if device not in self._filters:
-            self._filters[device] = [AxisFilter(matrix, device) for matrix in self._matrices[1:]]
-        weights = self._matrices[0][rows].float()
-        used = _used_columns(weights)
-        return filter_axes(self._values[:, :, used].to(device), [None, *self._filters[device]])[0], weights[:, used]
+            self._filters[device] = [
+                AxisFilter(interpolation_matrix(to_tensor(indices, np.float64), size), device)
+                for indices, size in zip(self._indices[1:], self._values.shape[3:])
+            ]
+        indices = self._indices[0][rows]
+        used = slice(math.floor(indices.min()), math.ceil(indices.max()) + 1)
+        planes = filter_axes(self._values[:, :, used].to(device), [None, *self._filters[device]])
+        return planes[0], indices - used.start
 
     def pieces(self, rows: slice, device: torch.device) -> Iterator[tuple[slice, Tensor]]:
         """Runs of `rows`, each with its values, ``(1, channel, row, [y,] x)``."""
@@ -121,7 +125,7 @@ class Warp:
         """Runs of `rows`, each with the values that the pixel type can hold, and with 1 where the image reaches."""
         exact = np.float64 if self._source.itemsize == 8 else np.float32
         device = CPU if exact is np.float64 else device  # not every GPU has doubles
-        planes, weights = self._places.planes(rows, device)
+        planes, indices = self._places.planes(rows, device)
         # Only the slices that the slab reaches, which the sampler reads faster and more exactly.
         size = len(self._source)
         low, high = ((float(end) + 1) / 2 * size for end in planes[-1].aminmax())
@@ -130,8 +134,9 @@ class Warp:
         planes[-1].mul_(size / count).add_((size - 2 * start) / count - 1)
         source = to_tensor(self._source[start : start + count], exact)[None, None].to(device)
         background = source.new_full((), self._background)
-        for piece, points in _blended(planes, weights, rows):
-            values, reached = sample(source, points.to(source.dtype))[0, 0], inside(points)[0, 0].to(source.dtype)
+        for piece, points in _blended(planes, indices, rows):
+            values = sample(source, points.to(source.dtype))[0, 0]
+            reached = points[0].abs_().amax(0).le_(1).to(source.dtype)  # `inside` without its copy, a tenth of the time
             if self._source.dtype.kind == "f":
                 reached *= values.isfinite()
                 values.nan_to_num_(0, 0, 0)
@@ -173,18 +178,17 @@ def _runs(shape: tuple[int, ...], voxels: int) -> list[slice]:
     return [slice(start, min(start + thickness, shape[0])) for start in range(0, shape[0], thickness)]
 
 
-def _used_columns(weights: Tensor) -> slice:
-    used = np.flatnonzero(to_array(weights).any(0))
-    return slice(int(used[0]), int(used[-1]) + 1)
-
-
-def _blended(planes: Tensor, weights: Tensor, rows: slice) -> Iterator[tuple[slice, Tensor]]:
-    shape = len(weights), *planes.shape[2:]
-    for piece in _runs(shape, _PIECE_VOXELS if planes.is_cpu else _SLAB_VOXELS):
-        used = _used_columns(weights[piece])
-        near = weights[piece, used].to(planes.device).expand(len(planes), -1, -1)
-        values = torch.bmm(near, planes[:, used].flatten(2)).view(1, len(planes), -1, *shape[1:])
-        yield slice(rows.start + piece.start, rows.start + piece.stop), values
+def _blended(planes: Tensor, indices: np.ndarray, rows: slice) -> Iterator[tuple[slice, Tensor]]:
+    """Interpolates between `planes` at the rising `indices`, in one operation for all rows between the same two."""
+    channels, count, *sides = planes.shape
+    fractions = to_tensor(indices % 1).to(planes.device).view(-1, *[1] * len(sides))
+    for piece in _runs((len(indices), *sides), _PIECE_VOXELS if planes.is_cpu else _SLAB_VOXELS):
+        values = planes.new_empty(channels, piece.stop - piece.start, *sides)
+        for below, start, length in zip(*np.unique(indices[piece].astype(int), return_index=True, return_counts=True)):
+            ends = planes[:, below, None], planes[:, min(below + 1, count - 1), None]
+            between = slice(start, start + length)
+            torch.lerp(*ends, fractions[piece][between], out=values[:, between])
+        yield slice(rows.start + piece.start, rows.start + piece.stop), values[None]
 
 
 def _tie_break(image: sitk.Image) -> np.ndarray:

@@ -22,12 +22,13 @@ from cascadewarp.files.landmarks import read_landmarks
 from cascadewarp.files.segments import Labels, Segment, read_segments
 from cascadewarp.files.tables import table_text
 from cascadewarp.hardware.devices import choose_device
+from cascadewarp.hardware.memory import release_freed_memory
 from cascadewarp.results.deformation import Deformation
 from cascadewarp.results.display.page import report_html
 from cascadewarp.results.display.pictures import Panels, Slices, Subject, draw, overview
 from cascadewarp.results.film_subtraction import FilmSubtraction, subtract_films
 from cascadewarp.results.follow_up.outline import Outline
-from cascadewarp.results.full_size import subtract_in_memory, warp_file_tasks, warp_in_memory, write_smooth_maps
+from cascadewarp.results.full_size import subtract_in_memory, warp_file_tasks, warp_in_memory, write_smooth_map
 from cascadewarp.results.loading import deformation_of, describe_grid
 from cascadewarp.results.metrics import measure
 from cascadewarp.results.pairing import pair_segments
@@ -41,6 +42,7 @@ from cascadewarp.tensors.raster import Raster
 Landmarks = str | os.PathLike[str] | np.ndarray
 
 _JACOBIAN_BITS, _UNCERTAINTY_BITS = 8, 4  # that their files keep: within 0.2 % and 3 %
+_LARGE_VOXELS = 30_000_000
 
 
 @dataclass(frozen=True)
@@ -198,10 +200,16 @@ class Result:
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write every file or none. An earlier result in `folder` is replaced; any other file is left alone."""
         with replacing_results(Path(folder), self.input_paths) as staging:
-            maps = {staging / "jacobian.nrrd": (self.deformation.jacobian, _JACOBIAN_BITS)}
-            maps[staging / "uncertainty.nrrd"] = self.error_map.raster, _UNCERTAINTY_BITS
-            smooth = partial(write_smooth_maps, maps, self.fixed, self._device)
-            run_tasks([smooth, partial(self._write_figures, staging), *self._warp_tasks(staging)])
+            if self.fixed.GetNumberOfPixels() > _LARGE_VOXELS:
+                release_freed_memory()  # the threads below cannot use what the registration's thread has freed
+            smooth = [
+                partial(write_smooth_map, staging / name, raster, bits, self.fixed, self._device)
+                for name, raster, bits in (
+                    ("jacobian.nrrd", self.deformation.jacobian, _JACOBIAN_BITS),
+                    ("uncertainty.nrrd", self.error_map.raster, _UNCERTAINTY_BITS),
+                )
+            ]
+            run_tasks([partial(self._write_figures, staging), *smooth, *self._warp_tasks(staging)])
             record = self.record | {"files": {path.name: path.stat().st_size for path in sorted(staging.iterdir())}}
             (staging / "report.json").write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
 
