@@ -16,7 +16,6 @@ from cascadewarp.correction.record import corrected_result
 from cascadewarp.correction.start import new_start
 from cascadewarp.correction.steering import steer
 from cascadewarp.errors import InputError
-from cascadewarp.files.identity import image_digests
 from cascadewarp.files.limits import check_extents
 from cascadewarp.files.reading import ImageSource, read_overlay
 from cascadewarp.files.segments import Labels
@@ -95,7 +94,7 @@ def register(
         arguments = choices | {"fixed_mask": fixed_mask, "moving_mask": moving_mask}
         result = correct(result, guides, both, **arguments)
         result = _with_map(result, error_map(*both, result.deformation, result.report))
-    digests = {side: _digests(study) for side, study in studies.items()}
+    digests = {side: study.digests for side, study in studies.items()}
     warnings = (*result.report.warnings, *notes)
     result = replace(result, report=replace(result.report, warnings=warnings, digests=digests))
     progress(1, "Done")
@@ -155,10 +154,6 @@ def _restarted(result: Result, start_mm: np.ndarray, studies: tuple[Study, Study
     anew = register(*studies, **settings)
     report = replace(anew.report, start="guides", seconds=report.seconds, inputs=report.inputs)
     return replace(anew, report=report, input_paths=result.input_paths)
-
-
-def _digests(study: Study) -> dict[str, Any]:
-    return study.prepared("digests", lambda: image_digests(study.image))
 
 
 def _shared_dimension(fixed: Study, moving: Study) -> int:

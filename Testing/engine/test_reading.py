@@ -126,6 +126,20 @@ def test_a_volume_format_that_could_be_misread_is_refused_by_name(tmp_path, name
         read_image(tmp_path / name, "CT")
 
 
+@pytest.mark.parametrize("members", [1, 3])  # bgzip writes many
+@pytest.mark.parametrize("intercept", [0, -1024])
+def test_a_compressed_nifti_is_refused_only_when_it_is_cut(tmp_path, members, intercept):
+    sitk.WriteImage(sitk.GetImageFromArray(SLICES), tmp_path / "a.nii")
+    plain = bytearray((tmp_path / "a.nii").read_bytes())
+    struct.pack_into("<ff", plain, 112, 1, intercept)
+    content = b"".join(map(gzip.compress, np.array_split(np.frombuffer(plain, np.uint8), members)))
+    (tmp_path / "b.nii.gz").write_bytes(content)
+    assert np.array_equal(array(read_image(tmp_path / "b.nii.gz", "CT")), SLICES + intercept)
+    (tmp_path / "b.nii.gz").write_bytes(content[:-40])
+    with pytest.raises(cascadewarp.InputError, match="incomplete"):
+        read_image(tmp_path / "b.nii.gz", "CT")
+
+
 def test_a_flipped_bit_in_a_compressed_nifti_is_noticed(tmp_path):
     sitk.WriteImage(sitk.GetImageFromArray(SLICES), tmp_path / "a.nii")
     content = bytearray(gzip.compress((tmp_path / "a.nii").read_bytes(), compresslevel=0))

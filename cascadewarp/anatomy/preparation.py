@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import SimpleITK as sitk
 import torch
-from scipy.linalg import block_diag
 from torch import Tensor
 
 from cascadewarp.anatomy.borders import unpadded_box, without_frame
@@ -24,7 +23,7 @@ TISSUE_ABOVE = 0.12  # of the intensity range
 
 _CPU = torch.device("cpu")
 _MOST_PREPARED_VOXELS = 12_000_000  # before the empty space is cropped
-_SLAB_VOXELS = 4_000_000  # converted at a time, so that a large scan never exists in floating point
+_SLAB_VOXELS = 2_000_000  # converted at a time, so that a large scan never exists in floating point
 _DENSEST_HU = 1500  # metal would bleed into its surroundings
 _LEAST_HUMAN_SIZE_MM = 70  # the side of a cube as large as the volume
 _ZOOMED_SIZE_MM = 220
@@ -57,7 +56,8 @@ def reduced(study: Study, spacing_mm: float, device: torch.device) -> Raster:
 def turned(scan: Scan, rotation: np.ndarray) -> Scan:
     """A prepared volume on new axes, which are the columns of `rotation` in its working frame."""
     assert scan.padding is not None
-    new_to_old = block_diag(rotation, 1)
+    new_to_old = np.eye(4)
+    new_to_old[:3, :3] = rotation
     source = Raster(scan.intensity.values, new_to_old.T @ scan.intensity.cube_to_lps_mm)
     box = np.diag([*np.abs(source.cube_to_lps_mm[:3, :3]).sum(1), 1])
     box[:, 3] = source.cube_to_lps_mm[:, 3]
@@ -96,13 +96,14 @@ def _prepared_picture(study: Study, task: Task, device: torch.device) -> Scan:
 
 
 def _prepared_volume(study: Study, task: Task, zoom: float, device: torch.device) -> Scan:
-    raster = reduced(study, min(task.finest_spacing_mm, GENERAL.finest_spacing_mm) / zoom, device)
+    spacing_mm = min(task.finest_spacing_mm, GENERAL.finest_spacing_mm) / zoom
+    raster = reduced(study, spacing_mm, device)
     raster = Raster(raster.values, np.diag([zoom, zoom, zoom, 1]) @ raster.cube_to_lps_mm)
     window_hu = None if study.hounsfield_offset is None else task.ct_window_hu
-    intensity = _windowed(raster, *(window_hu or _intensity_range(raster.values))).no_finer_than(task.finest_spacing_mm)
-    coarse = raster.no_finer_than(3)
-    darkest = coarse.values.amin()
-    padding = coarse.with_values((coarse.values <= darkest + 0.004 * (coarse.values.mean() - darkest)).float())
+    low, high = window_hu or _intensity_range(raster.values)
+    clipped = raster.with_values(raster.values.clamp(low, high)).no_finer_than(task.finest_spacing_mm)
+    intensity = clipped.with_values(clipped.values.sub_(low).div_(high - low).clamp_(0, 1))
+    padding = study.prepared(("padding", spacing_mm, zoom, device), lambda: _padding(raster))
     tissue = intensity.at_spacing(4).values > TISSUE_ABOVE
     if tissue.any():
         intensity = intensity.cropped(intensity.box_around(tissue, margin_mm=6))
@@ -110,18 +111,28 @@ def _prepared_volume(study: Study, task: Task, zoom: float, device: torch.device
     return Scan(intensity, np.diag([1 / zoom, 1 / zoom, 1 / zoom, 1]), window_hu, padding.values)
 
 
+def _padding(volume: Raster) -> Raster:
+    """1 where it holds only its background value."""
+    coarse = volume.no_finer_than(3)
+    darkest = coarse.values.amin()
+    return coarse.with_values((coarse.values <= darkest + 0.004 * (coarse.values.mean() - darkest)).float())
+
+
 def _reduced(study: Study, spacing_mm: float, device: torch.device) -> Raster:
     values = sitk.GetArrayViewFromImage(study.image)
     box = unpadded_box(values)
     grid = Raster(torch.empty(1, 0, *values.shape), cube_to_lps_mm(study.image)).cropped(box)
     shape = np.minimum(grid.shape, grid.shape_at(spacing_mm, most_voxels=_MOST_PREPARED_VOXELS)).tolist()
-    slabs = []
-    for slab in np.array_split(values[box], min(grid.shape[0], 1 + values.size // _SLAB_VOXELS)):
-        part = _fill_gaps(to_tensor(slab)[None, None]).to(device)
+    narrow = torch.empty(1, 1, grid.shape[0], *shape[1:], device=device)
+    thickness = max(1, _SLAB_VOXELS // values[0].size)
+    for start in range(0, grid.shape[0], thickness):
+        slab = to_tensor(values[box][start : start + thickness])[None, None].to(device)
+        if values.dtype.kind == "f":
+            slab = _fill_gaps(slab)
         if study.hounsfield_offset is not None:  # first, or padding of -3024 would bleed inwards
-            part.add_(study.hounsfield_offset).clamp_(AIR_HU, _DENSEST_HU)
-        slabs.append(resize(part, [len(slab), *shape[1:]]))
-    return _unless_blank(grid.with_values(resize(torch.cat(slabs, 2), shape)).upright(), study)
+            slab.add_(study.hounsfield_offset).clamp_(AIR_HU, _DENSEST_HU)
+        narrow[:, :, start : start + thickness] = resize(slab, [slab.shape[2], *shape[1:]])
+    return _unless_blank(grid.with_values(resize(narrow, shape)).upright(), study)
 
 
 def _unless_blank(raster: Raster, study: Study) -> Raster:

@@ -7,6 +7,7 @@ from typing import Any
 import SimpleITK as sitk
 
 from cascadewarp.files.header import read_header
+from cascadewarp.files.identity import Digests, image_digests
 from cascadewarp.files.intensity import hounsfield_offset
 from cascadewarp.files.reading import ImageSource, read_image
 
@@ -29,6 +30,10 @@ class Study:
     def hounsfield_offset(self) -> float | None:
         """What to add to the values of a CT to get Hounsfield units; None for any other image."""
         return hounsfield_offset(self.image)
+
+    @cached_property
+    def digests(self) -> Digests:
+        return image_digests(self.image)
 
     def prepared[Form](self, key: Hashable, make: Callable[[], Form]) -> Form:
         """What `make` gives, made only once for each `key`."""

@@ -1,10 +1,10 @@
 """The commands and their options."""
 
-import atexit
 import gc
 import io
 import signal
 import sys
+import warnings
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
@@ -16,7 +16,15 @@ from typer import Argument, Option, Typer
 import cascadewarp
 from cascadewarp.cli import follow_up, saved
 from cascadewarp.cli.choices import Output, with_options
-from cascadewarp.cli.console import FAILED, REFUSED, is_first_process, one_sentence_errors, progress_bar, warn
+from cascadewarp.cli.console import (
+    FAILED,
+    REFUSED,
+    is_first_process,
+    one_sentence_errors,
+    progress_bar,
+    quick_exit,
+    warn,
+)
 from cascadewarp.files.choice import stored_path
 from cascadewarp.files.folders import check_result_folder
 from cascadewarp.options import Options
@@ -73,7 +81,7 @@ def register(
     check_result_folder(output, map(stored_path, filter(None, [*files.values(), options.start_file, options.weights])))
     with progress_bar() as progress:
         progress(0, "Reading")
-        studies = _read_while_torch_loads({"fixed image": fixed, "moving image": moving})
+        studies = _read_while_engine_loads({"fixed image": fixed, "moving image": moving})
         from cascadewarp.cohorts.pair import Pair, register_pair
 
         result = register_pair(Pair(files), choices, both_ways, progress, lambda _, role: studies.pop(role))
@@ -191,14 +199,16 @@ def doctor() -> None:
     sys.exit(0 if diagnosis.ok else FAILED)
 
 
-def _read_while_torch_loads(paths: dict[str, Path]) -> "dict[str, Study]":
+def _read_while_engine_loads(paths: dict[str, Path]) -> "dict[str, Study]":
     """The studies by their role. Each of the two jobs takes a second or more, and ITK leaves Python free meanwhile."""
     from cascadewarp.anatomy.study import Study
 
-    with ThreadPoolExecutor(1) as reader:
-        studies = reader.submit(lambda: {role: Study(path, role) for role, path in paths.items()})
-        import_module("torch")
-        return studies.result()
+    # One reader, as HDF5 allows no more. Both threads swap the warning filters, so those are put back afterwards.
+    with warnings.catch_warnings(), ThreadPoolExecutor(1) as reader:
+        reading = reader.submit(lambda: {role: Study(path, role) for role, path in paths.items()})
+        reader.submit(lambda: [study.digests for study in reading.result().values()])
+        import_module("cascadewarp.cohorts.pair")
+        return reading.result()
 
 
 def _announce_row(line: dict[str, Any]) -> None:
@@ -235,5 +245,5 @@ def main() -> None:
             signal.signal(number, signal.default_int_handler)
     # Importing torch makes objects by the hundred thousand, which the collector would walk again and again.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
-    app(prog_name="cascadewarp")
+    with quick_exit():
+        app(prog_name="cascadewarp")

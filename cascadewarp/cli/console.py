@@ -1,5 +1,6 @@
 """What the command line shows: progress, messages and exit statuses."""
 
+import atexit
 import os
 import sys
 import warnings
@@ -68,3 +69,23 @@ def one_sentence_errors() -> Iterator[None]:
     except (ArithmeticError, ImportError, MemoryError, OSError, RuntimeError) as error:
         warn(f"Error: {' '.join(str(error).split()) or 'out of memory'}")
         sys.exit(FAILED)
+
+
+@contextmanager
+def quick_exit() -> Iterator[None]:
+    """On `sys.exit`, the process ends once the block's exit handlers have run: taking torch apart takes 0.2 s."""
+    statuses: list[int] = []
+
+    @atexit.register  # the first to be registered runs last
+    def leave() -> None:
+        for status in statuses:
+            for stream in filter(None, (sys.stdout, sys.stderr)):
+                stream.flush()
+            os._exit(status)
+
+    try:
+        yield
+    except SystemExit as request:
+        if isinstance(request.code, int):
+            statuses.append(request.code)
+        raise

@@ -1,14 +1,10 @@
 """From a path to the image as it is stored, provided that all of it is there."""
 
-import gzip
-import hashlib
 import math
-import re
 import warnings
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from io import BufferedIOBase
 from pathlib import Path
 
 import numpy as np
@@ -18,8 +14,10 @@ from PIL.PngImagePlugin import PngImageFile
 
 from cascadewarp.errors import InputError
 from cascadewarp.files.choice import chosen, split_choice
+from cascadewarp.files.compression import StreamError
 from cascadewarp.files.limits import check_size, too_large
 from cascadewarp.files.neuroimaging import NIBABEL_ENDINGS, from_ras, has_sheared_sform, read_with_nibabel
+from cascadewarp.files.nifti import is_nifti_2, read_whole_nifti
 from cascadewarp.files.paths import itk_path
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".jp2", ".bmp", ".tif", ".tiff", ".gif", ".webp")
@@ -99,7 +97,7 @@ def explaining_faults(name: str) -> Iterator[None]:
         raise InputError(f"{name} may not be read; check its permissions.") from error
     except Image.DecompressionBombError as error:
         raise too_large(f"{name} is", 2) from error
-    except (RuntimeError, EOFError, OSError, zlib.error) as error:
+    except (RuntimeError, EOFError, OSError, zlib.error, StreamError) as error:
         if "allocate memory" in str(error):
             raise MemoryError(f"{name} does not fit in memory; close other programs, or crop it.") from error
         raise InputError(f"{name} is damaged, incomplete or not in a known format; export it again.") from error
@@ -110,7 +108,7 @@ def _read_file(path: Path, name: str) -> sitk.Image:
         # ITK knows more kinds of TIFF than Pillow does.
         with suppress(UnidentifiedImageError), warnings.catch_warnings(action="ignore"), Image.open(path) as picture:
             return _read_picture(path, picture, name)
-    if NIBABEL_ENDINGS.search(path.name) or _is_nifti_2(path) or _is_minc_1(path):
+    if NIBABEL_ENDINGS.search(path.name) or is_nifti_2(path) or _is_minc_1(path):
         return read_with_nibabel(path, name)
     return _read_with_itk(path, name)
 
@@ -151,45 +149,11 @@ def _read_with_itk(path: Path, name: str, kind: str = "") -> sitk.Image:
     check_size(reader.GetSize(), reader.GetNumberOfComponents(), name)
     if kind == "TIFF" and math.prod(reader.GetSize()[2:]) > 1:
         raise InputError(f"{name} is a stack of pictures without a slice spacing; save it as NRRD, with its spacing.")
-    if kind == "Nifti" and _is_cut_nifti(path, reader):
-        raise EOFError
-    if kind == "Nifti" and _has_other_twin(path):
-        raise InputError(f"{name} would be read with the voxels of {path.stem}, which differs; rename one of the two.")
+    if kind == "Nifti":
+        return read_whole_nifti(path, reader, name)
     return from_ras(reader.Execute()) if kind == "MINC" else reader.Execute()
 
 
 def _is_minc_1(path: Path) -> bool:
     with path.open("rb") as file:
         return path.suffix.lower() == ".mnc" and file.read(3) == b"CDF"
-
-
-def _is_nifti_2(path: Path) -> bool:
-    if not re.search(r"\.(nii|hdr)(\.gz)?$", path.name, re.IGNORECASE):
-        return False
-    with _open(path) as file:
-        return file.read(8)[4:] in (b"n+2\0", b"ni2\0")
-
-
-def _is_cut_nifti(path: Path, header: sitk.ImageFileReader) -> bool:
-    """ITK fills the rest of a cut NIfTI or Analyze file with zeros."""
-    if stem := re.fullmatch(r"(.*)\.hdr(\.gz)?", path.name, re.IGNORECASE):
-        voxel_files = f"{stem[1]}.img".lower(), f"{stem[1]}.img.gz".lower()
-        path = next((file for file in path.parent.iterdir() if file.name.lower() in voxel_files), path)
-    sides = [int(header.GetMetaData(f"dim[{axis}]")) for axis in range(1, 1 + int(header.GetMetaData("dim[0]")))]
-    end = int(float(header.GetMetaData("vox_offset"))) + math.prod(sides) * int(header.GetMetaData("bitpix")) // 8
-    with _open(path) as file:
-        file.seek(end - 1)
-        return not file.read(2)  # reading past the end also makes gzip verify its checksum
-
-
-def _has_other_twin(path: Path) -> bool:
-    """Asked for scan.nii.gz, ITK takes the voxels of any scan.nii beside it."""
-    twin = path.with_suffix("")
-    if path.suffix.lower() != ".gz" or not twin.is_file():
-        return False
-    with _open(path) as packed, _open(twin) as plain:
-        return hashlib.file_digest(packed, "sha256").digest() != hashlib.file_digest(plain, "sha256").digest()
-
-
-def _open(path: Path) -> BufferedIOBase:
-    return gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")
