@@ -8,6 +8,7 @@ import torch
 from torch.nn import functional
 
 from cascadewarp.errors import InputError
+from cascadewarp.hardware.replay import forget_recordings
 
 GPUS = "cuda", "mps"
 
@@ -82,6 +83,7 @@ def gpu_shortcoming(error: RuntimeError) -> str | None:
 def release_gpu() -> None:
     """After a shortcoming: gives its cached memory back, and has it tested again before it is next used."""
     _passed.clear()
+    forget_recordings()
     with suppress(RuntimeError):  # after some errors, every call to CUDA fails until the process ends
         torch.cuda.empty_cache()
 

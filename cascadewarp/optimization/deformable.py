@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from cascadewarp.anatomy.scan import ScanPair
+from cascadewarp.hardware.replay import replayed
 from cascadewarp.optimization.objective import Objective, Starts
 from cascadewarp.optimization.regularizers import Regularizer
 from cascadewarp.optimization.terms import TermFactory
@@ -50,11 +51,10 @@ def refine(
 def _descend(objective: Objective, start: Mapping, level: Level, stiffening: float) -> Iterator[Mapping]:
     cells = tuple(map(min, objective.pair.fixed.intensity.shape_at(level.control_spacing_mm), objective.shape))
     displacement, update = level.regularizer.begin(objective, start, cells, stiffening)
-    mapping = Mapping(start.affine, displacement)
+    step = replayed(lambda so_far: update(objective.residuals(Mapping(start.affine, so_far)), so_far))
     for number in range(1, level.iterations + 1):
-        displacement = update(objective.residuals(mapping), displacement)
+        displacement = step(displacement)
         if number % 3 == 0:  # easing a squeeze early costs less accuracy than undoing a fold at the end
             squeezed = jacobian_determinant(displacement) < level.least_volume_ratio
             displacement = relax(displacement, squeezed.float(), sigma_voxels=0.7)
-        mapping = Mapping(start.affine, displacement)
-        yield mapping
+        yield Mapping(start.affine, displacement)

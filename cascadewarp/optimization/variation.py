@@ -11,7 +11,7 @@ from cascadewarp.optimization.agreement import local_agreement
 from cascadewarp.optimization.objective import Objective
 from cascadewarp.optimization.regularizers import Update
 from cascadewarp.optimization.terms import Residuals
-from cascadewarp.tensors.arrays import to_tensor
+from cascadewarp.tensors.arrays import constant
 from cascadewarp.tensors.fields import sample, squared_norm
 from cascadewarp.tensors.filters import blur, resize
 from cascadewarp.tensors.mapping import Mapping
@@ -78,7 +78,7 @@ def _share_borne_out(objective: Objective, mapping: Mapping, cells: Sequence[int
 
 
 def _per_channel(values: np.ndarray, like: Tensor) -> Tensor:
-    return to_tensor(values).view(1, -1, *[1] * (like.ndim - 2)).to(like.device)
+    return constant(tuple(values), like.device).view(1, -1, *[1] * (like.ndim - 2))
 
 
 def _pooled_per_mm(term: Residuals, extent_mm: np.ndarray, cells: Sequence[int]) -> Tensor:
@@ -120,8 +120,9 @@ def _solve(curvature: Tensor, springs: Sequence[Tensor], force: Tensor, iteratio
     n = force.shape[1]
     entries = np.zeros((n, n), int)
     entries[np.triu_indices(n)] = entries[np.triu_indices(n)[::-1]] = range(curvature.shape[1])
-    columns = [curvature[:, column] for column in entries.tolist()]
-    diagonal = curvature[:, entries.diagonal().tolist()] + 1e-12
+    channels = curvature.split(1, 1)
+    columns = [torch.cat([channels[entry] for entry in column], 1) for column in entries]
+    diagonal = torch.cat([channels[entry] for entry in entries.diagonal()], 1).add_(1e-12)
     for axis, spring in enumerate(springs, 2):
         for side in _sides(diagonal, axis):
             side.add_(spring)
