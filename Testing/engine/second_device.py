@@ -12,13 +12,20 @@ from torch.utils._pytree import tree_leaves
 DEVICE, CPU = torch.device("meta"), torch.device("cpu")
 _MAY_MIX = {"copy_", "_has_compatible_shallow_copy_type"}
 _INDEXING = {"__getitem__", "__setitem__"}
+_READS = {"item", "tolist", "nonzero", "unique", "new_tensor", "__bool__", "__float__", "__int__"}
 
 
 def is_there(value):
     return getattr(value, "on_second_device", False)
 
 
+def _has_list_or_tensor(index):
+    return any(isinstance(part, list | Tensor) for part in (index if isinstance(index, tuple) else [index]))
+
+
 class SecondDevice(TorchFunctionMode):
+    crossings = 0  # uploads and reads, none of which a CUDA graph may hold
+
     def __enter__(self):
         super().__enter__()
         if not is_there(torch.ones(2, device=DEVICE)[:1]):
@@ -43,8 +50,11 @@ class SecondDevice(TorchFunctionMode):
             places += [is_there(other) for other in others if isinstance(other, Tensor)]
             target = name == "to" and (places[0] if places else there)
             result = function(*(CPU if isinstance(arg, torch.device) else arg for arg in args), **kwargs)
+            self.crossings += target != is_there(args[0])
             result, there = result.clone() if target != is_there(args[0]) else result, target
         else:
+            self.crossings += (there and name in _READS) or (name == "tensor" and kwargs.get("device") == DEVICE)
+            self.crossings += there and name in _INDEXING and _has_list_or_tensor(args[1])
             if name in _INDEXING and is_there(args[0]):  # an index may come from the CPU
                 tensors = [args[0], *(value for value in args[2:] if isinstance(value, Tensor))]
             if there and name not in _MAY_MIX:

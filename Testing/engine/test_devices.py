@@ -16,6 +16,7 @@ from cascadewarp.anatomy.study import Study
 from cascadewarp.hardware import contention
 from cascadewarp.hardware.threads import side_by_side, suitable_threads
 from cascadewarp.networks import layers
+from cascadewarp.optimization import deformable
 from cascadewarp.recipes.catalog import TASKS
 from cascadewarp.tensors.arrays import to_array
 
@@ -38,14 +39,29 @@ def partial_films(films):
 @pytest.mark.parametrize(
     ("images", "task"), [("films", "auto"), ("partial_films", "auto"), ("chests", "auto"), ("chests", "abdomen-ct-mr")]
 )
-def test_every_tensor_follows_the_device(images, task, request, monkeypatch):
+def test_every_tensor_follows_the_device_and_steps_stay_there(images, task, request, monkeypatch):
     fixed, moving = request.getfixturevalue(images)
     options = {"task": task, "moving_mask": sitk.Cast(moving * 0 + 1, sitk.sitkUInt8)}
     expected, points = cascadewarp.register(fixed, moving, **options), inner_points(fixed)
+    second, later_crossings = SecondDevice(), []
+
+    def counted(step):
+        calls = itertools.count()
+
+        def run(values):
+            before, result = second.crossings, step(values)
+            if next(calls):
+                later_crossings.append(second.crossings - before)
+            return result
+
+        return run
+
     monkeypatch.setattr(pipeline, "choose_device", lambda *_: DEVICE)
-    with SecondDevice():
+    monkeypatch.setattr(deformable, "replayed", counted)
+    with second:
         result = cascadewarp.register(fixed, moving, **options)
         assert result.record["device"] == DEVICE.type
+    assert second.crossings and set(later_crossings) == {0}
     assert mean_distance(moved(result.transform, points), moved(expected.transform, points)) < 0.5
 
 

@@ -1,7 +1,8 @@
 """Repeating one step of an optimizer as a CUDA graph. A GPU runs its small kernels faster than Python launches them."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import lru_cache
+from threading import get_ident
 
 import torch
 from torch import Tensor
@@ -27,7 +28,7 @@ def replayed(step: Step) -> Step:
             return step(values)
         given.copy_(values)
         if graph is None or made is None:
-            graph, made = _recorder(values.device).record(step, given)
+            graph, made = _recorder(values.device, get_ident()).record(step, given)
         graph.replay()
         return made.clone()
 
@@ -51,7 +52,8 @@ class _Recorder:
     def record(self, step: Step, given: Tensor) -> tuple[torch.cuda.CUDAGraph, Tensor]:
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.stream(self._stream):
-            graph.capture_begin(self._latest and self._latest.pool(), capture_error_mode="thread_local")
+            with torch.inference_mode(False):  # it makes tensors that the caller's own graphs would share
+                graph.capture_begin(self._latest and self._latest.pool(), capture_error_mode="thread_local")
             try:
                 made = step(given)
             finally:
@@ -60,4 +62,7 @@ class _Recorder:
         return graph, made
 
 
-_recorder = cache(_Recorder)
+@lru_cache(maxsize=4)
+def _recorder(device: torch.device, _thread: int) -> _Recorder:
+    """One for each thread, whose steps would otherwise overwrite each other's memory."""
+    return _Recorder(device)

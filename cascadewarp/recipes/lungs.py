@@ -31,6 +31,7 @@ TASK = Task(
     name="lung-ct", dimension=3, finest_spacing_mm=1.5, network_spacing_mm=3, ct_window_hu=(-1000, 300), lungs_only=True
 )
 
+_FINER_TASK = replace(TASK, network_spacing_mm=2.5)  # for a network whose result nothing refines
 _TERMS = [partial(LocalCorrelation, window_sigma_voxels=1.2)]
 _ALIGNMENT = Alignment(spacings_mm=(12, 6), terms=[*_TERMS, partial(organ_overlap, strength=3)])
 _SCHEDULE = Schedule(
@@ -65,9 +66,9 @@ def register(job: Job, situation: Situation) -> Fit:
     starts = {job.aligned_name: start}
     if not job.keeps_start:
         starts = {name: polish(job, lungs, start.affine, _ALIGNMENT) for name in starts}
-    name, mapping = choose_and_refine(
-        job, lungs, with_network(job, lungs, TASK, starts, smoothing_mm=20), _SCHEDULE.levels(job)
-    )
+    has_last_word = job.options.quality == "fast" and not job.options.weights
+    starts = with_network(job, lungs, _FINER_TASK if has_last_word else TASK, starts, smoothing_mm=20)
+    name, mapping = choose_and_refine(job, lungs, starts, _SCHEDULE.levels(job))
     if distance_mm(lungs, start, mapping) < 3 and not job.options.weights:
         rigid = fine_rigid(job, pose)
         if not holds_up(lungs, lungs.from_patient(*pose.pair.to_patient(rigid)), mapping, 3):

@@ -1,6 +1,6 @@
 """One patient, any part of the body: rigid first, and then only as much deformation as the images bear out."""
 
-from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -30,18 +30,18 @@ def register(job: Job, situation: Situation) -> Fit:
     pair, is_best = without_gas(pose.pair), options.quality == "best"
     rest_name, rest = resting_start(job, pose)
     starts = with_network(job, pair, GENERAL, {rest_name: rest}, smoothing_mm=4)
-    if options.quality == "fast" and not options.weights:  # the network alone falls short of a deep breath
-        job = replace(job, options=replace(options, quality="standard"))
+    # The shipped network alone falls short of a deep breath.
+    refined = partial(choose_and_refine, job, pair, even_if_fast=not options.weights)
     # The stiffness follows the evidence: it rises if the scans are unalike, as a cone beam is, or if little has moved.
     stiffness = _stiffening((_ALIKE_FROM / max(0.01, agreement(pair, pose.mapping, 4))) ** 2)
-    name, mapping = choose_and_refine(job, pair, starts, sliding_levels(pair, stiffness=stiffness)[:1])
+    name, mapping = refined(starts, sliding_levels(pair, stiffness=stiffness)[:1])
     stiffness = max(stiffness, _stiffening(_LARGE_MOTION_MM / _largest_motion_mm(pair, mapping)))
     levels = sliding_levels(pair, stiffness=stiffness, best=is_best)[1:]
     if options.quality == "fast":
         levels = levels[:1]
     elif stiffness < 1.5 and pair.same_contrast and not pair.fixed.is_ct:
         levels = [*levels[:2], *smoothing_levels(pair, best=is_best)]
-    _, mapping = choose_and_refine(job, pair, {name: mapping}, levels)
+    _, mapping = refined({name: mapping}, levels)
     is_near_pose = distance_mm(pair, pose.mapping, mapping) < 3
     simpler = pose.mapping if is_near_pose else rest
     found = gain(pair, simpler, mapping, 3)

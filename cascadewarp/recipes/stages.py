@@ -163,10 +163,12 @@ def smoothed_away_from_organs(mapping: Mapping, pair: ScanPair) -> Mapping:
     return Mapping(mapping.affine, smooth.lerp(vectors.values, resize(pair.fixed.near_organs, vectors.shape)))
 
 
-def choose_and_refine(job: Job, pair: ScanPair, starts: Starts, levels: Sequence[Level]) -> tuple[str, Mapping]:
+def choose_and_refine(
+    job: Job, pair: ScanPair, starts: Starts, levels: Sequence[Level], *, even_if_fast: bool = False
+) -> tuple[str, Mapping]:
     """The start that fits best, by name, refined if the options ask for that."""
     options = job.options
-    if options.deforms and options.quality != "fast":
+    if options.deforms and (options.quality != "fast" or even_if_fast):
         return refine(
             pair, starts, levels, options.smoothness, lambda done: job.progress(0.35 + 0.55 * done, "Refining")
         )
