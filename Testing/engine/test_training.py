@@ -221,6 +221,13 @@ def test_every_config_reads(path):
     assert read_config(path).task in TASKS
 
 
+def test_the_reference_config_gives_every_key_with_its_default():
+    path, defaults = ROOT / "configs/reference.toml", TrainingConfig(task="general", network="pcnet")
+    assert read_config(path) == defaults
+    keys = [key for part in (defaults, defaults.augmentation, defaults.motion, defaults.loss) for key in vars(part)]
+    assert [key for key in keys if key not in path.read_text()] == []
+
+
 def test_a_misspelled_setting_is_named(tmp_path):
     with pytest.raises(cascadewarp.InputError, match="stpes"):
         config(tmp_path, 'task = "chest-xray"\nnetwork = "cabn"\nstpes = 3')
