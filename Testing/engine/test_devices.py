@@ -16,7 +16,7 @@ from cascadewarp.anatomy.study import Study
 from cascadewarp.hardware import contention
 from cascadewarp.hardware.threads import side_by_side, suitable_threads
 from cascadewarp.networks import layers
-from cascadewarp.optimization import deformable
+from cascadewarp.optimization import deformable, linear
 from cascadewarp.recipes.catalog import TASKS
 from cascadewarp.tensors.arrays import to_array
 
@@ -57,7 +57,8 @@ def test_every_tensor_follows_the_device_and_steps_stay_there(images, task, requ
         return run
 
     monkeypatch.setattr(pipeline, "choose_device", lambda *_: DEVICE)
-    monkeypatch.setattr(deformable, "replayed", counted)
+    for optimizer in (deformable, linear):
+        monkeypatch.setattr(optimizer, "replayed", counted)
     with second:
         result = cascadewarp.register(fixed, moving, **options)
         assert result.record["device"] == DEVICE.type

@@ -1,12 +1,15 @@
 """Rigid and affine fits, by Gauss-Newton steps in the few parameters of a motion model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
+from cascadewarp.hardware.replay import replayed
 from cascadewarp.optimization.objective import Objective
 from cascadewarp.optimization.terms import Residuals
 from cascadewarp.tensors.arrays import to_array, to_tensor
@@ -74,9 +77,10 @@ def fit_linear(
     damping, spring = np.array([(g.damping + g.spring, g.spring) for g in generators]).T
     amounts, traveled = np.zeros(len(basis)), np.zeros(len(basis))  # of each, in voxels: in the last step, and in all
     gain = 2.0  # noise inflates the curvature, so plain steps often fall short
+    moments_at = replayed(lambda at: torch.stack([_moments(term) for term in objective.residuals(Mapping(at))]))
     for _ in range(iterations):
-        system = sum(_normal_equations(term) for term in objective.residuals(Mapping(affine)))
-        assert isinstance(system, np.ndarray)
+        terms = zip(to_array(moments_at(affine)), objective.terms)
+        system = np.sum([_normal_equations(moments, term.fixed.shape[2:]) for moments, term in terms], 0)
         hessian, slope = basis @ system[:, :-1] @ basis.T, basis @ system[:, -1]
         scale = hessian.diagonal().mean() + 1e-9
         if slope @ amounts < 0:  # the last step overshot
@@ -105,18 +109,21 @@ def _unit_matrices(n: int) -> np.ndarray:
     return np.eye(n * (n + 1)).reshape(n, n + 1, n, n + 1)
 
 
-def _normal_equations(term: Residuals) -> np.ndarray:
-    """JᵀWJ with JᵀWr as a last column, for the entries of an affine displacement in cube units."""
-    shape = term.weight.shape[2:]
-    n, cells = len(shape), [min(size, _MOST_CELLS_A_SIDE) for size in shape]
+def _moments(term: Residuals) -> Tensor:
+    """The means of the force and the structure tensor times each two homogeneous coordinates."""
+    cells = [min(size, _MOST_CELLS_A_SIDE) for size in term.weight.shape[2:]]
     pooled = resize(term.force_and(term.slopes.structure_tensor), cells)[0].flatten(1)
-    points = identity_points(cells, pooled.device)[0].flatten(1)
-    points = torch.cat([points, torch.ones_like(points[:1])])
-    sums = to_array(pooled @ (points[:, None] * points).flatten(0, 1).T).astype(float).reshape(-1, n + 1, n + 1)
-    voxels_per_cube = np.array(shape[::-1]) / 2
-    force = sums[:n, :, n] * voxels_per_cube[:, None]
+    points = functional.pad(identity_points(cells, pooled.device)[0].flatten(1), [0, 0, 0, 1], value=1)
+    sums = pooled @ (points[:, None] * points).flatten(0, 1).T
+    return sums.unflatten(1, (len(points), -1)) / points.shape[1]
+
+
+def _normal_equations(moments: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+    """JᵀWJ with JᵀWr as a last column, for the entries of an affine displacement in cube units."""
+    n, voxels_per_cube = len(shape), np.array(shape[::-1]) / 2
+    force = moments[:n, :, n] * voxels_per_cube[:, None]
     structure = np.empty((n, n, n + 1, n + 1))
-    structure[np.triu_indices(n)] = structure[np.triu_indices(n)[::-1]] = sums[n:]
+    structure[np.triu_indices(n)] = structure[np.triu_indices(n)[::-1]] = moments[n:]
     structure *= np.outer(voxels_per_cube, voxels_per_cube)[:, :, None, None]
     hessian = structure.transpose(0, 2, 1, 3).reshape(n * (n + 1), -1)
-    return np.column_stack([hessian, force.ravel()]) / points.shape[1]
+    return np.column_stack([hessian, force.ravel()])
