@@ -5,10 +5,12 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 from measures import array, determinants, inner_points, like, mean_distance, moved
+from scipy import ndimage
 
 import cascadewarp
 from cascadewarp import Guides, InputError, correct
 from cascadewarp.files.segments import Segment
+from cascadewarp.results.result import Result
 
 
 def ball(image, center, radius_mm, name=None, stretch=1):
@@ -26,7 +28,7 @@ def middle(chests):
     return inner_points(chests[0], 0, 1)
 
 
-@pytest.mark.parametrize("shift_mm", [2, 10, 25])
+@pytest.mark.parametrize("shift_mm", [2, 10, 25, 40])
 def test_a_point_is_reached_without_a_fold_and_nothing_far_from_it_moves(chest_result, middle, shift_mm):
     direction = np.random.default_rng(shift_mm).normal(size=3)
     guides = pulled(chest_result, middle, shift_mm * direction / np.linalg.norm(direction))
@@ -37,6 +39,21 @@ def test_a_point_is_reached_without_a_fold_and_nothing_far_from_it_moves(chest_r
     assert np.linalg.norm(moved(corrected.transform, far) - moved(chest_result.transform, far), axis=1).max() < 0.5
     assert determinants(corrected.transform, corrected.fixed).min() > 0
     assert chest_result.report.guides is None
+
+
+def test_a_point_beside_a_sliding_surface_moves_only_its_own_side(chest_result):
+    values = ndimage.gaussian_filter(np.random.default_rng(0).normal(0, 1500, (60, 50, 60)), 1.2) + 500
+    slid = values.copy()
+    slid[:, :, 30:] = np.roll(values[:, :, 30:], 4, 0)  # 12 mm toward the head, for all x above 88.5 mm
+    fixed, moving = (sitk.GetImageFromArray(each) for each in (values, slid))
+    for image in (fixed, moving):
+        image.SetSpacing([3, 3, 3])
+    still = Result(fixed, moving, sitk.AffineTransform(3), chest_result.report, np.eye(4), None)
+    point, slide = np.array([[97.0, 75, 90]]), np.array([0, 0, 12])
+    corrected = correct(still, Guides(points_mm=(point, point + slide)))
+    beside, wall = point + np.array([[18, 0, 0], [8, 15, 0]]), point - np.array([[18, 0, 0], [18, 0, 15]])
+    assert mean_distance(moved(corrected.transform, beside), beside + slide) < 2
+    assert mean_distance(moved(corrected.transform, wall), wall) < 1
 
 
 def test_points_on_a_film_are_reached(film_result):

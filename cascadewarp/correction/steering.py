@@ -9,7 +9,7 @@ from cascadewarp.correction.contours import Contour, follow_contours, overlap
 from cascadewarp.correction.draft import Draft
 from cascadewarp.correction.guides import Guides, PointPairs, Segments
 from cascadewarp.correction.points import contradictions, follow_points, trusted
-from cascadewarp.correction.reach import REACHES, choose_reaches
+from cascadewarp.correction.pulling import pull_points
 from cascadewarp.correction.regions import Region, make_rigid, release, rigidity_error_mm
 from cascadewarp.correction.start import fit_points, span_a_plane
 from cascadewarp.options import SIDES
@@ -19,6 +19,7 @@ from cascadewarp.results.report import Figures
 DOUBTS_BEGIN = "Guides "
 
 _CELL_FOR_POINTS, _CELL_FOR_SEGMENTS = 5, 3  # working millimeters, as the limits below
+_SHORT_REACH, _LONG_REACH = 20.0, 45.0
 _MISSED_BEYOND = 0.5  # or half a voxel
 _BENT_BEYOND = 1.0
 _LEAST_DICE = 0.8
@@ -87,10 +88,20 @@ def _bent(
     for region in unmatched:
         draft = release(draft, region)
     draft = follow_contours(draft, contours)
-    draft = follow_points(draft, pairs, choose_reaches(draft, pairs, scans))
+    draft = _through_points(draft, pairs, scans)
     for region in rigid:
         draft = make_rigid(draft, region, pairs)
-    return follow_points(draft, pairs, np.full(len(pairs), REACHES[-1])) if rigid else draft
+    return follow_points(draft, pairs, np.full(len(pairs), _SHORT_REACH)) if rigid else draft
+
+
+def _through_points(draft: Draft, pairs: PointPairs, scans: ScanPair) -> Draft:
+    """As the images bear out; but by a wide flow where that meets a point which crushed tissue has held back."""
+    pulled = follow_points(pull_points(draft, pairs, scans), pairs, np.full(len(pairs), _SHORT_REACH))
+    limit_mm = _MISSED_BEYOND * draft.unit_mm
+    if not (missed := (pulled.misses_mm(pairs) > limit_mm).sum()):
+        return pulled
+    flowed = follow_points(draft, pairs, np.full(len(pairs), _LONG_REACH))
+    return flowed if (flowed.misses_mm(pairs) > limit_mm).sum() < missed else pulled
 
 
 def _moved_whole(draft: Draft, pairs: PointPairs, contours: list[Contour]) -> Draft:
