@@ -14,6 +14,7 @@ from test_growth import tissue
 from test_scores import shifted_result
 
 from cascadewarp.results import resampling
+from cascadewarp.results.deformation import Deformation
 from cascadewarp.results.full_size import subtract_in_memory, warp_in_memory
 from cascadewarp.results.resampling import Warp, upsampled
 from cascadewarp.results.subtraction import Subtraction
@@ -48,6 +49,33 @@ def test_files_written_in_slabs_hold_what_itk_resamples(small_slabs, tmp_path, d
         sitk.Resample(result.moving, result.fixed, result.transform, sitk.sitkLinear, np.nan, sitk.sitkFloat64)
     )
     assert np.nanpercentile(np.abs(array(stored["warped"]) - exact), 99) < 0.55
+
+
+@pytest.mark.parametrize("to", ["fixed", "moving"])
+def test_large_label_numbers_are_carried_as_itk_would(to):
+    deformation = known_result().deformation
+    own, way = (
+        (deformation.moving_grid, deformation) if to == "fixed" else (deformation.fixed_grid, deformation.inverse)
+    )
+    numbers = np.random.default_rng(0).integers(614_454_270, 614_454_278, own.GetSize()[::-1], np.uint32)
+    exact = sitk.Resample(like(numbers, own), deformation.grid(to), way.transform, sitk.sitkNearestNeighbor)
+    assert np.mean(array(deformation.carry(like(numbers, own), to, labels=True)) != array(exact)) < 0.003
+
+
+def test_labels_on_a_grid_twice_as_fine_take_the_same_neighbor_everywhere():
+    fine = sitk.GetImageFromArray(np.random.default_rng(0).integers(0, 9, (12, 40, 512), np.uint8))
+    coarse = sitk.BinShrink(fine, [2, 2, 2])
+    carried = Deformation(np.eye(4), None, coarse, fine).carry(fine, labels=True)
+    assert np.array_equal(array(carried), array(fine)[1::2, 1::2, 1::2])
+
+
+def test_a_carried_map_keeps_its_gaps_and_may_have_one_slice():
+    values = np.ones((1, 20, 20), np.float32)
+    values[0, :8] = np.nan
+    grid = sitk.Image([20, 20, 4], sitk.sitkUInt8)
+    carried = array(Deformation(np.eye(4), None, grid, grid).carry(sitk.GetImageFromArray(values), labels=False))
+    assert np.isnan(carried[0, :8]).all()
+    assert np.allclose(carried[0, 9:], 1)
 
 
 def test_two_cts_are_subtracted_in_whole_hounsfield_units_however_they_are_stored(chests, tmp_path):

@@ -24,6 +24,10 @@ class Segment:
     def title(self) -> str:
         return self.name or f"Label {self.value}"
 
+    def cropped(self) -> sitk.Image:
+        """Its own mask, in the box round it."""
+        return cropped_mask(sitk.GetArrayViewFromImage(self.layer) == self.value, index_to_lps_mm(self.layer))
+
 
 def index_to_lps_mm(image: sitk.Image) -> np.ndarray:
     """The homogeneous matrix from column, row and slice to the patient."""
@@ -52,10 +56,11 @@ def corners_mm(image: sitk.Image) -> np.ndarray:
 
 def cropped_mask(mask: np.ndarray, lattice_mm: np.ndarray) -> sitk.Image:
     """The box round what is set in `mask`, with a margin of one empty voxel."""
-    axes = range(mask.ndim)
-    used = [np.flatnonzero(mask.any(tuple(other for other in axes if other != axis))) for axis in axes]
-    box = tuple(slice(each[0], each[-1] + 1) if each.size else slice(0, 1) for each in used)
-    return placed_image(np.pad(mask[box], 1).astype(np.uint8), lattice_mm, [part.start - 1 for part in box[::-1]])
+    box: list[slice] = []
+    for axis in range(mask.ndim):  # each within the sides found so far, so that only the first reads all of it
+        used = np.flatnonzero(mask[*box].any(tuple(other for other in range(mask.ndim) if other != axis)))
+        box.append(slice(used[0], used[-1] + 1) if used.size else slice(0, 1))
+    return placed_image(np.pad(mask[*box], 1).astype(np.uint8), lattice_mm, [part.start - 1 for part in box[::-1]])
 
 
 def mask_of_same_volume(coverage: np.ndarray, voxels: float | None = None) -> np.ndarray:

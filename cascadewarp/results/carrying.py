@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import SimpleITK as sitk
 
+from cascadewarp.files.intensity import sample_values
 from cascadewarp.files.segmentation import (
     Segment,
     cropped_mask,
@@ -12,12 +13,13 @@ from cascadewarp.files.segmentation import (
     mask_of_same_volume,
     placed_image,
 )
+from cascadewarp.files.voxels import voxel_mm3
 from cascadewarp.results.deformation import Deformation
-from cascadewarp.results.full_size import warp_in_memory
 from cascadewarp.results.points import transformed, values_at, voxel_centers_mm, within
-from cascadewarp.results.resampling import CPU, Warp
+from cascadewarp.results.resampling import Warp, image_like
 
 _SAMPLE_POINTS = 20_000
+_FEWEST_WHOLE_STEPS = 200
 
 
 def carry_segments(segments: list[Segment], deformation: Deformation) -> tuple[list[Segment], list[str]]:
@@ -27,7 +29,7 @@ def carry_segments(segments: list[Segment], deformation: Deformation) -> tuple[l
     """
     carried, notes = [], []
     for segment in segments:
-        mask = cropped_mask(sitk.GetArrayViewFromImage(segment.layer) == segment.value, index_to_lps_mm(segment.layer))
+        mask = segment.cropped()
         inside = np.flatnonzero(sitk.GetArrayViewFromImage(mask))
         if not inside.size:
             carried.append(replace(segment, layer=mask, value=1))
@@ -38,7 +40,7 @@ def carry_segments(segments: list[Segment], deformation: Deformation) -> tuple[l
         voxels = None
         if landed == 1:  # a coarser grid samples a small structure too roughly to give its volume
             ratios = np.abs(values_at(deformation.jacobian, points_mm)) * deformation.magnification
-            voxels = inside.size * _voxel_size(mask) / _voxel_size(coverage) * float(np.mean(1 / ratios))
+            voxels = inside.size * voxel_mm3(mask) / voxel_mm3(coverage) * float(np.mean(1 / ratios))
         moved = mask_of_same_volume(sitk.GetArrayViewFromImage(coverage), voxels)
         carried.append(replace(segment, layer=cropped_mask(moved, index_to_lps_mm(coverage)), value=1))
         if landed < 0.98:
@@ -46,8 +48,8 @@ def carry_segments(segments: list[Segment], deformation: Deformation) -> tuple[l
     return carried, notes
 
 
-def carry_extent(image: sitk.Image, deformation: Deformation) -> sitk.Image:
-    """A floating-point image that is 0 beyond itself, on the box of the fixed grid in which it lands."""
+def carry_extent(image: sitk.Image, deformation: Deformation, nearest: bool = False) -> sitk.Image:
+    """An image that is 0 beyond itself, on the box of the fixed grid in which it lands."""
     grid = deformation.fixed_grid
     last = np.array(grid.GetSize()) - 1
     edges = np.meshgrid(*(np.linspace(-0.5, side - 0.5, 16) for side in image.GetSize()))
@@ -57,9 +59,16 @@ def carry_extent(image: sitk.Image, deformation: Deformation) -> sitk.Image:
     low = np.floor(indices.min(0) - margin).clip(0, np.maximum(last - 1, 0)).astype(int)
     high = np.ceil(indices.max(0) + margin).clip(np.minimum(low + 1, last), last).astype(int)
     box = placed_image(np.zeros((high - low + 1)[::-1], np.uint8), index_to_lps_mm(grid), low)
-    moved, reached = warp_in_memory(Warp(image, replace(deformation, fixed_grid=box)), box, CPU)
-    moved *= reached
+    moved = Warp(image, replace(deformation, fixed_grid=box), nearest, outside=0).values()
     return placed_image(moved, index_to_lps_mm(box))
+
+
+def carry_layer(image: sitk.Image, deformation: Deformation, labels: bool, outside: float) -> sitk.Image:
+    """On all of the fixed grid, in its own pixel type unless that is too coarse, as for a dose in whole gray."""
+    is_whole = sitk.GetArrayViewFromImage(image).dtype.kind != "f"
+    if is_whole and not labels and image.GetDimension() == 3 and np.ptp(sample_values(image)) < _FEWEST_WHOLE_STEPS:
+        image = sitk.Cast(image, sitk.sitkFloat32)
+    return image_like(Warp(image, deformation, labels, outside).values(), deformation.fixed_grid)
 
 
 def _sample_points_mm(image: sitk.Image, flat_indices: np.ndarray) -> np.ndarray:
@@ -67,7 +76,3 @@ def _sample_points_mm(image: sitk.Image, flat_indices: np.ndarray) -> np.ndarray
     if len(flat_indices) > _SAMPLE_POINTS:
         flat_indices = np.random.default_rng(0).choice(flat_indices, _SAMPLE_POINTS)
     return voxel_centers_mm(image, np.column_stack(np.unravel_index(flat_indices, image.GetSize()[::-1])))
-
-
-def _voxel_size(image: sitk.Image) -> float:
-    return abs(float(np.linalg.det(index_to_lps_mm(image))))

@@ -14,7 +14,7 @@ from cascadewarp.errors import InputError, InputWarning
 from cascadewarp.files.conversion import cube_to_lps_mm
 from cascadewarp.files.header import read_header
 from cascadewarp.files.identity import Digests, check_frame, frame_digest
-from cascadewarp.files.intensity import are_labels, background_value, sample_values
+from cascadewarp.files.intensity import are_labels, background_value
 from cascadewarp.files.reading import ImageSource, name_of, read_layers, structures_in
 from cascadewarp.files.segmentation import Segment, packed_layers
 from cascadewarp.options import Side
@@ -25,7 +25,6 @@ from cascadewarp.tensors.jacobian import jacobian_determinant
 from cascadewarp.tensors.raster import Raster
 
 _SAMPLE_POINTS = 10_000
-_FEWEST_WHOLE_STEPS = 200
 
 
 @dataclass(frozen=True)
@@ -127,15 +126,14 @@ class Deformation:
         return carried
 
     def carry_layers(self, layers: list[sitk.Image], to: Side, labels: bool) -> list[sitk.Image]:
+        from cascadewarp.results.carrying import carry_layer  # which builds on this class
+
         target = self.grid(to)
         way = self if to == "fixed" else self.inverse
         if any(layer.GetDimension() != target.GetDimension() for layer in layers):
             raise InputError(f"The registered images are {target.GetDimension()}D, and this is not; pick another.")
         outside = 0 if labels or read_header(layers[0]).modality == "RTDOSE" else background_value(layers[0])
-        if labels:
-            moved = [sitk.Resample(layer, target, way.transform, sitk.sitkNearestNeighbor) for layer in layers]
-        else:
-            moved = [_interpolated(layer, target, way.transform, outside) for layer in layers]
+        moved = [carry_layer(layer, way, labels, outside) for layer in layers]
         _check_landed(moved, outside, to)
         return moved
 
@@ -160,17 +158,6 @@ class Deformation:
 
 def _other(side: Side) -> Side:
     return "moving" if side == "fixed" else "fixed"
-
-
-def _interpolated(image: sitk.Image, grid: sitk.Image, transform: sitk.Transform, outside: float) -> sitk.Image:
-    """In its own pixel type, unless that is too coarse for values between its own, as for a dose in whole gray."""
-    if sitk.GetArrayViewFromImage(image).dtype.kind == "f":
-        return sitk.Resample(image, grid, transform, sitk.sitkLinear, outside)
-    exact = sitk.sitkFloat32 if image.GetSizeOfPixelComponent() <= 2 else sitk.sitkFloat64
-    moved = sitk.Resample(image, grid, transform, sitk.sitkLinear, outside, exact)
-    if image.GetDimension() == 3 and np.ptp(sample_values(image)) < _FEWEST_WHOLE_STEPS:
-        return sitk.Cast(moved, sitk.sitkFloat32)
-    return sitk.Cast(sitk.Round(moved), image.GetPixelID())  # ITK's own cast would truncate
 
 
 def _joined(layers: list[sitk.Image], tags: dict[str, str]) -> sitk.Image:

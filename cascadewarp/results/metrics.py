@@ -28,7 +28,7 @@ def measure(
     grid = lattice(fixed)
     values = sitk.GetArrayFromImage(grid).astype(float)
     figures: dict[str, Any] = {"samples": values.size}
-    for stage, transform in stages(deformation).items():
+    for stage, transform in (("before", sitk.AffineTransform(fixed.GetDimension())), ("after", deformation.transform)):
         resampled = sitk.Resample(moving, grid, transform, sitk.sitkLinear, np.nan, sitk.sitkFloat64)
         other = sitk.GetArrayFromImage(resampled)
         seen = np.isfinite(values) & np.isfinite(other)
@@ -44,10 +44,6 @@ def measure(
     figures["jacobian"] = _jacobian_figures(deformation, values_at(deformation.jacobian, overlap_mm)[:, 0])
     figures["inverse_consistency"] = deformation.round_trip_error()
     return figures
-
-
-def stages(deformation: Deformation) -> dict[str, sitk.Transform]:
-    return {"before": sitk.AffineTransform(deformation.fixed_grid.GetDimension()), "after": deformation.transform}
 
 
 def mutual_information_bits(a: np.ndarray, b: np.ndarray) -> float:

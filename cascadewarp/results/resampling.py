@@ -104,12 +104,18 @@ class Upsampler:
 
 
 class Warp:
-    """The moving image at the voxels of the fixed grid, by linear interpolation."""
+    """The moving image at the voxels of the fixed grid, by linear interpolation or from the `nearest` voxel.
 
-    def __init__(self, moving: sitk.Image, deformation: Deformation) -> None:
-        grid, field, self._moving = deformation.fixed_grid, deformation.field, moving
+    Beyond the image, and where it holds NaN, lies its background. Given `outside`, that lies beyond it and NaN stays.
+    """
+
+    def __init__(
+        self, moving: sitk.Image, deformation: Deformation, nearest: bool = False, outside: float | None = None
+    ) -> None:
+        grid, field = deformation.fixed_grid, deformation.field
+        self._grid, self._moving = grid, moving  # whose voxels are only viewed
         n, to_cube = grid.GetDimension(), np.linalg.solve(cube_to_lps_mm(moving), deformation.affine_mm)
-        to_cube[:-1, -1] += _tie_break(moving)
+        to_cube[:-1, -1] += _tie_break(moving, nearest)
         # The moving image's axes in the order of the fixed grid's, so that a slab reaches only a few of its slices.
         steps = np.abs((to_cube @ cube_to_lps_mm(grid))[:n, :n])
         order = max(permutations(range(n)), key=lambda order: steps[order, range(n)].sum())
@@ -119,46 +125,50 @@ class Warp:
         places = identity_points(field.shape, field.values.device) + field.values
         places = apply_affine(to_tensor(to_cube[[*order, n]] @ field.cube_to_lps_mm)[None], places)
         self._places = Upsampler(field.with_values(places), grid)
-        self._background, self.dtype = background_value(moving), self._source.dtype
+        self._background, self.dtype = background_value(moving) if outside is None else outside, self._source.dtype
+        self._mode, self._fills_gaps = "nearest" if nearest else "bilinear", outside is None
+        is_wide = self.dtype.itemsize == 8 or (nearest and self.dtype in (np.int32, np.uint32))
+        self._exact = np.float64 if is_wide else np.float32  # an atlas may number its labels by the hundred million
 
     def pieces(self, rows: slice, device: torch.device) -> Iterator[tuple[slice, Tensor, Tensor]]:
         """Runs of `rows`, each with the values that the pixel type can hold, and with 1 where the image reaches."""
-        exact = np.float64 if self._source.itemsize == 8 else np.float32
-        device = CPU if exact is np.float64 else device  # not every GPU has doubles
+        device = CPU if self._exact is np.float64 else device  # not every GPU has doubles
         planes, indices = self._places.planes(rows, device)
         # Only the slices that the slab reaches, which the sampler reads faster and more exactly.
         size = len(self._source)
         low, high = ((float(end) + 1) / 2 * size for end in planes[-1].aminmax())
-        start = int(np.clip(low - 1, 0, size - 2))
+        start = int(np.clip(low - 1, 0, max(size - 2, 0)))
         count = int(np.clip(high + 2, start + 2, size)) - start
         planes[-1].mul_(size / count).add_((size - 2 * start) / count - 1)
-        source = to_tensor(self._source[start : start + count], exact)[None, None].to(device)
+        source = to_tensor(self._source[start : start + count], self._exact)[None, None].to(device)
         background = source.new_full((), self._background)
         for piece, points in _blended(planes, indices, rows):
-            values = sample(source, points.to(source.dtype))[0, 0]
+            values = sample(source, points.to(source.dtype), self._mode)[0, 0]
             reached = points[0].abs_().amax(0).le_(1).to(source.dtype)  # `inside` without its copy, a tenth of the time
-            if self._source.dtype.kind == "f":
+            if self.dtype.kind != "f":
+                yield piece, torch.lerp(background, values.round_(), reached), reached
+                continue
+            if self._fills_gaps:
                 reached *= values.isfinite()
-                values.nan_to_num_(0, 0, 0)
-            else:
-                values.round_()
-            yield piece, torch.lerp(background, values, reached), reached
+            yield piece, values.where(reached > 0, background), reached
+
+    def values(self) -> np.ndarray:
+        """All of the result, made on the CPU."""
+        values = np.empty(self._grid.GetSize()[::-1], self.dtype)
+
+        def fill(rows: slice, device: torch.device) -> None:
+            for piece, slab, _ in self.pieces(rows, device):
+                values[piece] = to_array(slab)
+
+        run_tasks(slab_tasks(fill, self._grid, CPU))
+        return values
 
 
 def warped_values(image: sitk.Image, deformation: Deformation) -> np.ndarray:
     """`image` at the voxels of the fixed grid, in floating point; NaN where it does not reach."""
-    grid = deformation.fixed_grid
     if "float" not in image.GetPixelIDTypeAsString():
         image = sitk.Cast(image, sitk.sitkFloat32)
-    warp = Warp(image, deformation)
-    values = np.empty(grid.GetSize()[::-1], warp.dtype)
-
-    def fill(rows: slice, device: torch.device) -> None:
-        for piece, slab, reached in warp.pieces(rows, device):
-            values[piece] = to_array(slab.masked_fill_(reached == 0, torch.nan))
-
-    run_tasks(slab_tasks(fill, grid, CPU))
-    return values
+    return Warp(image, deformation, outside=np.nan).values()
 
 
 def upsampled(raster: Raster, grid: sitk.Image, device: torch.device = CPU) -> sitk.Image:
@@ -191,11 +201,13 @@ def _blended(planes: Tensor, indices: np.ndarray, rows: slice) -> Iterator[tuple
         yield slice(rows.start + piece.start, rows.start + piece.stop), values[None]
 
 
-def _tie_break(image: sitk.Image) -> np.ndarray:
+def _tie_break(image: sitk.Image, nearest: bool) -> np.ndarray:
     """A shift, in cube units, that changes no whole value by more than a few hundredths.
 
     Halfway between two voxels a mask is 0.5, and would be rounded the same way at both of its ends.
     """
+    if nearest:  # just beyond single precision, and upwards as in ITK
+        return 1e-3 / np.array(image.GetSize()) + 5e-7
     if sitk.GetArrayViewFromImage(image).dtype.kind == "f":
         return np.zeros(image.GetDimension())
     voxels = np.array([0.004, 0.007, 0.013])[: image.GetDimension()] / max(1, np.ptp(sample_values(image)))

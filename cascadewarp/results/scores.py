@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache, reduce
 from statistics import fmean
 from typing import Any
 
@@ -13,8 +12,8 @@ from scipy.spatial import KDTree
 
 from cascadewarp.errors import InputError
 from cascadewarp.files.segments import Segment
+from cascadewarp.results.carrying import carry_extent
 from cascadewarp.results.deformation import Deformation
-from cascadewarp.results.metrics import stages
 from cascadewarp.results.pairing import pair_segments
 from cascadewarp.results.points import check_points, spread
 from cascadewarp.results.report import Report, Verdict
@@ -38,23 +37,21 @@ def score_segments(
     A segment that guided the registration is marked, and left out of the means.
     """
     guided = {guide["name"] for guide in guides if guide["kind"] == "contour"}
-    grid, transforms = deformation.fixed_grid, stages(deformation)
+    grid = deformation.fixed_grid
+    stages = {"before": replace(deformation, affine_mm=np.eye(grid.GetDimension() + 1), field=None)}
+    stages["after"] = deformation
     spacing = np.array(grid.GetSpacing()[::-1]) / deformation.unit_mm("fixed")
-    layers = {id(segment.layer): segment.layer for segment in (*fixed, *moving)}
-
-    @lru_cache(maxsize=3)
-    def placed(layer: int, stage: str) -> np.ndarray:
-        return sitk.GetArrayFromImage(sitk.Resample(layers[layer], grid, transforms[stage], sitk.sitkNearestNeighbor))
-
-    def union(segments: list[Segment], stage: str) -> np.ndarray:
-        return reduce(np.logical_or, (placed(id(each.layer), stage) == each.value for each in segments))
-
     rows = []
     for structure in pair_segments(fixed, moving):
-        row: dict[str, Any] = {"segment": structure.title}
-        if structure.fixed and structure.moving and (reference := union(structure.fixed, "before")).any():
-            for stage in transforms:
-                figures = compare_masks(reference, union(structure.moving, stage), spacing)
+        if not structure.moving:
+            continue
+        references = [carry_extent(each.cropped(), stages["before"], nearest=True) for each in structure.fixed]
+        if any(sitk.GetArrayViewFromImage(each).any() for each in references):
+            row: dict[str, Any] = {"segment": structure.title}
+            masks = [each.cropped() for each in structure.moving]
+            for stage, way in stages.items():
+                carried = [carry_extent(mask, way, nearest=True) for mask in masks]
+                figures = compare_masks(*_unions(references, carried, grid), spacing)
                 row |= {f"{name}_{stage}": value for name, value in zip(("dice", "hd95", "mda"), figures)}
             rows.append(row | ({"guide": True} if structure.title in guided else {}))
     if not rows:
@@ -110,6 +107,18 @@ def judged_by_scores(report: Report, deformation: Deformation) -> Report:
     verdict = max([report.verdict, *(grade for grade, _ in findings)], key=_VERDICTS.index)
     warnings = dict.fromkeys([*(sentence for _, sentence in findings), *report.warnings])
     return replace(report, verdict=verdict, warnings=tuple(warnings))
+
+
+def _unions(first: list[sitk.Image], second: list[sitk.Image], grid: sitk.Image) -> tuple[np.ndarray, np.ndarray]:
+    """Of each list of masks, which are crops of `grid`, in the one box that holds them all."""
+    masks = [*first, *second]
+    starts = np.array([grid.TransformPhysicalPointToIndex(mask.GetOrigin())[::-1] for mask in masks])
+    starts -= starts.min(0)
+    ends = starts + [mask.GetSize()[::-1] for mask in masks]
+    unions = np.zeros((2, *ends.max(0)), bool)
+    for number, (mask, start, end) in enumerate(zip(masks, starts, ends)):
+        unions[int(number >= len(first)), *map(slice, start, end)] |= sitk.GetArrayViewFromImage(mask) > 0
+    return unions[0], unions[1]
 
 
 def _harm_to_labels(labels: dict[str, Any] | None) -> Iterator[tuple[Verdict, str]]:

@@ -18,13 +18,14 @@ def covered_share(contours: list[np.ndarray], shape: tuple[int, ...]) -> np.ndar
     line = first[edge] + np.arange(len(edge)) - (counts.cumsum() - counts)[edge]
     along = (line - start_lines[edge]) / (end_lines - start_lines)[edge]
     across = starts[edge, 0] + along * (ends - starts)[edge, 0] + 0.5
-    order = np.lexsort((across, line))  # each line is crossed an even number of times: in, out, in, out
-    row, (column, fraction) = line[order] // _LINES_PER_ROW, np.divmod(across[order], 1)
-    weight = np.resize([1, -1], len(order)) / _LINES_PER_ROW
-    changes = np.zeros((shape[0], shape[1] + 1), np.float32)
-    np.add.at(changes, (row, column.astype(int)), weight * (1 - fraction))
-    np.add.at(changes, (row, column.astype(int) + 1), weight * fraction)
-    return changes.cumsum(1)[:, :-1]
+    width = shape[1] + 1
+    order = np.argsort(line * width + across)  # each line is crossed an even number of times: in, out, in, out
+    line, across = line[order], across[order]
+    column = across.astype(int)
+    pixel, weight = line // _LINES_PER_ROW * width + column, np.tile([1, -1], len(order) // 2) / _LINES_PER_ROW
+    beyond = weight * (across - column)
+    changes = np.bincount(np.r_[pixel, pixel + 1], np.r_[weight - beyond, beyond], shape[0] * width)
+    return changes.reshape(-1, width).cumsum(1)[:, :-1].astype(np.float32)
 
 
 def outlines(mask: np.ndarray) -> list[np.ndarray]:
