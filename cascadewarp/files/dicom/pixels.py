@@ -1,6 +1,8 @@
 """The values of frames, decompressed and in the units of their header."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import batched
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,6 +17,7 @@ from cascadewarp.files.dicom.frames import PIXEL_DATA, Frame
 from cascadewarp.files.intensity import LUMINANCE
 from cascadewarp.files.paths import itk_path
 
+_MOST_THREADS = 8
 _PIXEL_MODULE = (
     "SamplesPerPixel",
     "PhotometricInterpretation",
@@ -58,8 +61,8 @@ def stored_planes(frames: Sequence[Frame]) -> Iterator[tuple[int, np.ndarray]]:
     by_file: dict[int, list[int]] = {}
     for index, frame in enumerate(frames):
         by_file.setdefault(id(frame.header), []).append(index)
-    for indices in by_file.values():
-        planes = _decoded(frames[indices[0]].header)
+    headers = [frames[indices[0]].header for indices in by_file.values()]
+    for indices, planes in zip(by_file.values(), _each_decoded(headers), strict=True):
         for index in indices:
             yield index, planes[frames[index].index][frames[index].tile or ...]
 
@@ -68,6 +71,17 @@ def _slope_and_intercept(frame: Frame) -> tuple[float, float]:
     if (gray_per_unit := frame.get("DoseGridScaling")) is not None:
         return float(gray_per_unit), 0.0
     return float(frame.get("RescaleSlope", 1)) or 1.0, float(frame.get("RescaleIntercept", 0))
+
+
+def _each_decoded(headers: list[Dataset]) -> Iterator[np.ndarray]:
+    """Compressed slices are decoded side by side, as ITK leaves Python free: JPEG 2000 takes 30 ms for each."""
+    if not headers[0].file_meta.TransferSyntaxUID.is_compressed:
+        yield from map(_decoded, headers)
+        return
+    threads = min(sitk.ProcessObject.GetGlobalDefaultNumberOfThreads(), _MOST_THREADS)
+    with ThreadPoolExecutor(threads) as pool:
+        for some in batched(headers, 4 * threads):  # so that few wait in memory
+            yield from pool.map(_decoded, some)
 
 
 def _decoded(header: Dataset) -> np.ndarray:
