@@ -42,7 +42,7 @@ def time_interfaces(
         with TemporaryDirectory() as scratch:
             pair = [Path(scratch, f"{side}.nrrd") for side in ("fixed", "moving")]
             for source, path in zip((fixed, moving), pair):
-                sitk.WriteImage(_resampled(read_image(source, "image"), size), path)
+                sitk.WriteImage(resampled(read_image(source, "image"), size), path)
             figures = [np.prod(size) / 1e6, *_time_python(pair), *_time_command(pair), _time_batch(pair)]
             with _every_core_busy():
                 figures.append(_time_command(pair)[0])
@@ -60,7 +60,7 @@ def _every_core_busy() -> Iterator[None]:
             loop.wait()
 
 
-def _resampled(image: sitk.Image, size: list[int]) -> sitk.Image:
+def resampled(image: sitk.Image, size: list[int]) -> sitk.Image:
     scale = np.divide(image.GetSize(), size)
     origin = image.TransformContinuousIndexToPhysicalPoint((scale - 1) / 2)
     grid = origin, (scale * image.GetSpacing()).tolist(), image.GetDirection()
@@ -99,4 +99,5 @@ def _run(*arguments: str | Path) -> tuple[float, float]:
     return time.perf_counter() - began, usage.ru_maxrss / 2**20
 
 
-typer.run(time_interfaces)
+if __name__ == "__main__":
+    typer.run(time_interfaces)
