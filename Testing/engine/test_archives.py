@@ -258,3 +258,50 @@ def test_minc_2_through_itk_lies_where_minc_1_does_through_nibabel():
     one, two = (sitk.DICOMOrient(image, "LPS") for image in (one, two))
     assert index_to_lps(two) == pytest.approx(index_to_lps(one))
     assert sitk.GetArrayFromImage(two) == pytest.approx(sitk.GetArrayFromImage(one), abs=1e-4)
+
+
+def test_linked_series_are_followed_but_not_links_that_lead_back(tmp_path):
+    image = scan()
+    save(slices(image), tmp_path / "store")
+    save(slices(scan(1), series=2), tmp_path / "another patient")
+    (study := tmp_path / "study").mkdir()
+    try:
+        (study / "series").symlink_to(tmp_path / "store")
+    except OSError:
+        pytest.skip("This user may not make symbolic links.")
+    (study / "up").symlink_to(tmp_path)
+    (tmp_path / "store" / "study").symlink_to(study)
+    assert np.array_equal(sitk.GetArrayFromImage(read_image(study)), sitk.GetArrayFromImage(image))
+
+
+def test_one_file_of_a_ct_is_read_with_a_pointer_to_its_folder(tmp_path):
+    (note,) = read_header(read_image(save(slices(scan())[3], tmp_path / "slice.dcm"))).notes
+    assert "single slice" in note
+
+
+@pytest.mark.parametrize(
+    ("name", "packed", "remedy"),
+    [
+        ("study.zip", False, "archive; unpack it"),
+        ("study.tar.gz", True, "archive; unpack it"),
+        ("scan.nii (1).gz", True, "end its name in .nii.gz"),
+        ("packed.nii", True, "end its name in .nii.gz"),
+        ("unpacked.nii.gz", False, "remove .gz"),
+    ],
+)
+def test_a_download_under_a_misleading_name_is_told_from_a_damaged_file(tmp_path, name, packed, remedy):
+    sitk.WriteImage(scan(), tmp_path / "scan.nii")
+    content = (tmp_path / "scan.nii").read_bytes()
+    (tmp_path / name).write_bytes(gzip.compress(content) if packed else content)
+    with pytest.raises(InputError, match=remedy):
+        read_image(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("patient_id", "identifies"),
+    [("ANONYMOUS", False), ("Anonymized ID", False), ("000000", False), ("N/A", False), ("ANON17", True), ("Li", True)],
+)
+def test_an_anonymizers_placeholder_identifies_no_patient(patient_id, identifies):
+    image = sitk.Image(4, 4, sitk.sitkUInt8)
+    image.SetMetaData(TAGS["PatientID"], patient_id)
+    assert bool(read_header(image).patient_key) == identifies

@@ -36,10 +36,11 @@ def stored_files(path: Path) -> list[Path]:
 
 
 def files_under(folder: Path) -> list[Path]:
-    """The files in `folder` and its subfolders, sorted, without hidden ones."""
+    """The files in `folder` and its subfolders, linked ones too, sorted, without hidden ones."""
     files = []
-    for parent, folders, names in os.walk(folder, onerror=_raise):
-        folders[:] = [name for name in folders if not name.startswith(".")]
+    for parent, folders, names in os.walk(folder, onerror=_raise, followlinks=True):
+        way = [each.resolve() for each in (Path(parent), *Path(parent).parents) if each.is_relative_to(folder)]
+        folders[:] = [name for name in folders if not name.startswith(".") and not _leads_back(Path(parent, name), way)]
         files += [Path(parent, name) for name in names if not name.startswith(".")]
         if len(files) > MAX_FILES:
             raise InputError(f"{folder} holds over {MAX_FILES} files; name the folder of one study.")
@@ -50,6 +51,11 @@ def chosen[Item](items: Sequence[Item], number: int, name: str) -> Item:
     if not 1 <= number <= len(items):
         raise InputError(f"{name} names no volume; the number after # runs from 1 to {len(items)}.")
     return items[number - 1]
+
+
+def _leads_back(folder: Path, way: list[Path]) -> bool:
+    """Whether it is a link to one of the folders on the `way` to it, or to one above them."""
+    return folder.is_symlink() and any(each.is_relative_to(folder.resolve()) for each in way)
 
 
 def _raise(error: OSError) -> None:

@@ -25,6 +25,8 @@ PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".jp2", ".bmp", ".tif", ".
 # ITK's other readers, such as VTK, GIPL and MRC, make up the rest of a cut file or know no orientation.
 _TRUSTED_READERS = {"Nifti", "Nrrd", "Meta", "MINC", "HDF5", "PNG", "JPEG", "JPEG2000", "BMP", "TIFF"}
 _PICTURE_READERS = {"BMP", "JPEG", "JPEG2000", "PNG", "TIFF"}  # Pillow and ITK name these alike
+_ARCHIVE_ENDINGS = ".zip", ".7z", ".rar", ".tar", ".tgz", ".tar.gz", ".iso"
+_GZIP_ENDINGS = ".nii.gz", ".hdr.gz", ".img.gz", ".mnc.gz", ".brik.gz", ".mgz"
 _SEQUENCE_TAGS = ("axis 0 index type", "axis 3 index type")  # in a .seq.nrrd, of older and of newer Slicers
 
 
@@ -36,6 +38,7 @@ def read_path(path: Path, name: str) -> sitk.Image:
             from cascadewarp.files.dicom.series import Contents  # slow to import, and other formats do without
 
             return Contents.of_path(path, name).image(number)
+        _check_packing(path, name)
         image = _read_file(path, name)
     return image if number is None else chosen(volumes_of(image), number, name)
 
@@ -103,6 +106,19 @@ def explaining_faults(name: str) -> Iterator[None]:
         raise InputError(f"{name} is damaged, incomplete or not in a known format; export it again.") from error
 
 
+def _check_packing(path: Path, name: str) -> None:
+    """Portals deliver archives, and browsers unpack or rename what they download."""
+    with path.open("rb") as file:
+        start = file.read(4)
+    lower, is_gzip = path.name.lower(), start[:3] == b"\x1f\x8b\x08"
+    if lower.endswith(_ARCHIVE_ENDINGS):
+        raise InputError(f"{name} is an archive; unpack it, and name the image or the study's folder.")
+    if is_gzip and not lower.endswith(_GZIP_ENDINGS):
+        raise InputError(f"{name} is compressed with gzip; end its name in .nii.gz if it is NIfTI, or else unpack it.")
+    if lower.endswith(".nii.gz") and start in (b"\x5c\1\0\0", b"\0\0\1\x5c"):  # a bare header begins with its size
+        raise InputError(f"{name} is not compressed; remove .gz from its name.")
+
+
 def _read_file(path: Path, name: str) -> sitk.Image:
     if path.suffix.lower() in PICTURE_SUFFIXES:
         # ITK knows more kinds of TIFF than Pillow does.
@@ -110,7 +126,12 @@ def _read_file(path: Path, name: str) -> sitk.Image:
             return _read_picture(path, picture, name)
     if NIBABEL_ENDINGS.search(path.name) or is_nifti_2(path) or _is_minc_1(path):
         return read_with_nibabel(path, name)
-    return _read_with_itk(path, name)
+    try:
+        return _read_with_itk(path, name)
+    except RuntimeError as error:
+        if path.suffix.lower() not in (".mhd", ".nhdr") or "allocate memory" in str(error):
+            raise
+        raise InputError(f"{name} is damaged, or its voxel file is missing or incomplete; copy both again.") from error
 
 
 def _read_picture(path: Path, picture: Image.Image, name: str) -> sitk.Image:

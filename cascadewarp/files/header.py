@@ -1,6 +1,7 @@
 """What an image's DICOM tags say of it. Readers leave them in the image's metadata, under ITK's keys."""
 
 import hashlib
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
@@ -17,6 +18,8 @@ TAGS = {
     "Units": "0054|1001",
 }
 NOTES_KEY = "cascadewarp|notes"  # a reader's sentences for the user, one to a line
+# What anonymizers write for every patient alike. With a number, as in ANON17, it is a pseudonym.
+_NO_IDENTIFIER = re.compile(r"(anon|anonym[a-z]*|unknown|none|null|na|removed|deidentified|no|x+)?(patient)?(id)?")
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ def read_header(image: sitk.Image) -> Header:
         return image.GetMetaData(key).strip("\0 ") or None if image.HasMetaDataKey(key) else None
 
     tags = {keyword: text(key) for keyword, key in TAGS.items()}
-    patient_id = tags["PatientID"]
+    patient_id = None if _is_placeholder(tags["PatientID"] or "") else tags["PatientID"]
     return Header(
         modality=tags["Modality"],
         units=tags["Units"],
@@ -60,6 +63,10 @@ def copy_header(source: sitk.Image, target: sitk.Image) -> sitk.Image:
         if source.HasMetaDataKey(key):
             target.SetMetaData(key, source.GetMetaData(key))
     return target
+
+
+def _is_placeholder(patient_id: str) -> bool:
+    return bool(_NO_IDENTIFIER.fullmatch(re.sub(r"[\W_0]", "", patient_id.lower())))
 
 
 def _date(text: str | None) -> date | None:

@@ -98,6 +98,8 @@ class Contents:
         if number is None and len(choices) > 1:
             listed = ", ".join(f"#{index} {each.variant}" for index, each in enumerate(choices[:_MOST_LISTED], 1))
             add_note(image, f"holds several volumes ({listed}). The first was used; add #2 to its path for the second.")
+        if len(stack.frames) == 1 and stack.rank == 1 and not _is_film(stack):
+            add_note(image, "is a single slice of a scan; for the whole volume, name the folder of its series.")
         series = stack.frames[0].get("SeriesInstanceUID")
         others = [each for each in self.stacks if each not in choices]
         if strays := sum(len(each.frames) for each in others if each.frames[0].get("SeriesInstanceUID") == series):
