@@ -1,6 +1,7 @@
 """Plants solid lesions in real scans, moves and registers them, and measures how well their volumes are found."""
 
 from collections import Counter, defaultdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -23,8 +24,8 @@ type Planted = tuple[str, np.ndarray, Segment, np.ndarray]
 
 _LABELS = {"lung": [1], "liver": [1], "brain": [1, 2, 20, 21]}  # the brain's are its white matter and cortex
 _SITES = {"lung": ("free", "on the wall", "on a vessel"), "liver": ("free",), "brain": ("free",)}
-_DIAMETERS_MM = 6, 40
-_PER_PAIR = 7  # of which the last is gone in the second scan
+_DIAMETERS_MM = 6, 30
+_PER_PAIR, _GROWING = 9, 6  # the others are gone in the second scan
 
 
 def measure_lesions(
@@ -32,10 +33,11 @@ def measure_lesions(
     files: Annotated[list[Path], Argument(help="Each scan, followed by the labels of its organ.", exists=True)],
     pairs: Annotated[int, Option(help="For each scan.")] = 2,
     seed: int = 0,
-    pictures: Annotated[Path | None, Option(help="A folder for the strips of those over 20 % off.")] = None,
+    pictures: Annotated[Path | None, Option(help="A folder for the strips of those over 15 % off.")] = None,
 ) -> None:
     """Print a Markdown row for each site and way of marking."""
-    rng, errors, gone = np.random.default_rng(seed), defaultdict(list), Counter[str]()
+    rng, errors = np.random.default_rng(seed), defaultdict(list)
+    gone, cut_off = Counter[str](), Counter[str]()
     for scan_file, labels_file in zip(files[::2], files[1::2], strict=True):
         scan = sitk.ReadImage(scan_file, sitk.sitkFloat32)
         inside = np.isin(sitk.GetArrayFromImage(sitk.ReadImage(labels_file)), _LABELS[organ])
@@ -58,16 +60,26 @@ def measure_lesions(
                     (each.volume_ml or np.nan) / ml - 1 for each, ml in zip(findings, true_ml)
                 ]
                 last = *errors[site, "one click"][-2:], errors[site, "one outline"][-1]
-                if pictures and not np.abs(last).max() <= 0.2:
+                if pictures and not np.abs(last).max() <= 0.15:
                     pictures.mkdir(parents=True, exist_ok=True)
                     strip(course).save(pictures / f"{'_'.join(f'{error:+.2f}' for error in last)}.png")
+                if findings[0].volume_ml:
+                    ending = replace(visits[1], image=_cut_at(second, result.deformation, center_mm))
+                    cut_off[follow_lesion([visits[0], ending], "", {0: click_mm}).findings[1].status] += 1
                 gone["though it is not"] += findings[1].status == "gone" or row["moving_ml"] == 0
-    print("| Site | From | Volumes | Within 15 % | Within 20 % | Left empty | Worst |\n" + "| --- " * 7 + "|")
+    print("| Site | From | Volumes | Within 15 % | Farther off | Left empty | Worst |\n" + "| --- " * 7 + "|")
     for (site, way), found in sorted(errors.items()):
         sizes = np.abs(found)
-        counts = len(sizes), (sizes <= 0.15).sum(), (sizes <= 0.2).sum(), np.isnan(sizes).sum()
+        counts = len(sizes), (sizes <= 0.15).sum(), (sizes > 0.15).sum(), np.isnan(sizes).sum()
         print(f"| {organ}, {site} | {way} | {' | '.join(map(str, counts))} | {np.nanmax(sizes):.0%} |")
-    print("Reported gone:", dict(gone))
+    print("Of those that are gone:", dict(gone))
+    print("Of those that the second scan cuts in half:", dict(cut_off))
+
+
+def _cut_at(moving: sitk.Image, deformation: cascadewarp.Deformation, fixed_mm: np.ndarray) -> sitk.Image:
+    """The slices up to the one that holds a point of the fixed image."""
+    point_mm = deformation.carry_points(fixed_mm[None], "moving")[0]
+    return moving[:, :, : moving.TransformPhysicalPointToIndex(point_mm.tolist())[2] + 1]
 
 
 def _pair(
@@ -107,7 +119,7 @@ def _pair(
         ]
         shapes = rng.integers(1, 10**6, 2)
         first, outline = planted(first, center_mm, diameters_mm[0], value, shapes[0], noise)
-        if len(lesions) == _PER_PAIR - 1:
+        if len(lesions) >= _GROWING:
             diameters_mm[1] = 0
         else:
             second = planted(second, back.TransformPoint(center_mm.tolist()), diameters_mm[1], value, shapes[1], noise)[

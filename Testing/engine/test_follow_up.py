@@ -10,7 +10,7 @@ from measures import array
 from planting import planted
 from test_command_line import assert_refused, run
 from test_figures import ball, centered
-from test_growth import tissue
+from test_growth import WALL_MM, tissue
 from test_scores import shifted_result
 
 import cascadewarp
@@ -20,6 +20,7 @@ from cascadewarp.files.tables import table_text
 from cascadewarp.results.display.sheets import course_sentence
 from cascadewarp.results.follow_up.course import Visit, follow_lesion
 from cascadewarp.results.follow_up.motion import track, ventilation
+from cascadewarp.results.follow_up.shape import blurred_share
 from cascadewarp.results.itk_transform import field_raster
 
 PLACE_MM = np.array([5.0, 10, 0])
@@ -75,6 +76,27 @@ def test_a_lesion_that_a_study_cuts_off_or_cannot_place_has_no_volume(visits):
 def test_a_click_on_a_vessel_or_on_nothing_measures_nothing(visits):
     for point_mm in (-15, 0, 0), (-30, -20, 10):
         assert follow_lesion(visits[2:3], "Spot", {0: point_mm}).findings[0].status == "unclear"
+
+
+@pytest.mark.parametrize("center_mm", [(-15, 1, 0.7), (WALL_MM - 3.5, 5, 0.3)], ids=["on a vessel", "on the wall"])
+def test_a_small_nodule_is_told_from_what_it_touches(center_mm):
+    image = planted(tissue("lung", 0), center_mm, 8, 30, 5, 12)[0]
+    (finding,) = follow_lesion([Visit(image)], "Nodule", {0: np.array(center_mm)}).findings
+    assert finding.volume_ml == pytest.approx(ball_ml(8), rel=0.15)
+
+
+def test_a_nodule_that_is_half_hidden_in_the_wall_gets_no_volume():
+    image = planted(tissue("lung", 0), (WALL_MM + 1, 0, 0), 18, 30, noise=12)[0]
+    (finding,) = follow_lesion([Visit(image)], "Nodule", {0: np.array([WALL_MM - 3, 0, 0])}).findings
+    assert (finding.status, finding.volume_ml) == ("unclear", None)
+
+
+def test_the_blurred_ball_keeps_its_volume_and_its_slopes_are_true():
+    distances_mm, step = np.arange(0.005, 12, 0.01), 1e-5
+    share, by_radius, by_blur = blurred_share(3, distances_mm, 1.5)
+    assert 4e-5 * np.pi * share @ distances_mm**2 == pytest.approx(ball_ml(6))
+    assert (blurred_share(3 * (1 + step), distances_mm, 1.5)[0] - share) / step == pytest.approx(by_radius, abs=1e-3)
+    assert (blurred_share(3, distances_mm, 1.5 * (1 + step))[0] - share) / step == pytest.approx(by_blur, abs=1e-3)
 
 
 def test_the_command_takes_scans_by_date_and_writes_what_can_be_corrected(tmp_path):

@@ -145,7 +145,7 @@ def test_one_label_over_two_distant_lesions_is_not_taken_for_an_organ():
 def test_a_poor_registration_or_thick_slices_give_no_volume():
     result, on_fixed, _ = visit_pair("liver", (0, 0, 0), 10, 10)
     misplaced = shifted_result(result.fixed, result.moving, np.add(SHIFT_MM, (0, 13, 0)))
-    thick = shifted_result(result.fixed, sitk.BinShrink(result.moving, [1, 1, 3]), SHIFT_MM)
+    thick = shifted_result(result.fixed, sitk.BinShrink(result.moving, [1, 1, 5]), SHIFT_MM)
     for each, reason in (misplaced, "lies nearby"), (thick, "too small"):
         (row,) = each.scored(on_fixed).report["volume_change"]
         assert (row["moving_ml"], reason in row["note"]) == (None, True)

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from cascadewarp.errors import InputError
 from cascadewarp.files.segments import Segment
 from cascadewarp.results.deformation import Deformation
-from cascadewarp.results.follow_up.lesion import Lesion
+from cascadewarp.results.follow_up.lesion import Lesion, outline_on
 from cascadewarp.results.follow_up.outline import Outline
 from cascadewarp.results.follow_up.search import Sighting, lesion_again, lesion_at, lesion_in_outline
 from cascadewarp.results.points import within
@@ -21,6 +21,8 @@ type Status = Literal["measured", "outlined", "gone", "not yet present", "out of
 type Mark = ArrayLike | Segment  # a point in the lesion, in LPS millimeters, or its outline
 
 _LEAST_GROWTH_PERCENT = 0.5  # for a doubling time
+_WHOLLY_SEEN = 0.8
+_BRIDGED = "Part of its edge is hidden by a vessel or a wall, and was bridged."
 
 
 @dataclass(frozen=True)
@@ -143,9 +145,10 @@ def _found_from(guide: Visit, known: Finding, visit: Visit, scale: float) -> Fin
 
 def _finding(image: sitk.Image, sighting: Sighting, expected_mm: np.ndarray, scale: float) -> Finding:
     if lesion := sighting.lesion:
-        drawn = replace(lesion, radii_mm=lesion.radii_mm * np.cbrt(scale))
+        drawn = lesion.shape.scaled(scale)
         sizes = drawn.volume_mm3 / 1000, drawn.axial_diameter_mm
-        return Finding("measured", lesion.center_mm, *sizes, drawn.outline(image), lesion=lesion)
+        note = _BRIDGED if lesion.seen < _WHOLLY_SEEN else ""
+        return Finding("measured", lesion.center_mm, *sizes, outline_on(image, drawn), note, lesion)
     if sighting.status == "gone":
         return Finding("gone", expected_mm, 0.0, 0.0, note=f"Not seen: {sighting.reason}.")
     advice = " Outline it on this scan." if sighting.status == "unclear" else ""
