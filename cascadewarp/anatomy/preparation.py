@@ -102,11 +102,11 @@ def _prepared_volume(study: Study, task: Task, zoom: float, device: torch.device
     window_hu = None if study.hounsfield_offset is None else task.ct_window_hu
     low, high = window_hu or _intensity_range(raster.values)
     clipped = raster.with_values(raster.values.clamp(low, high)).no_finer_than(task.finest_spacing_mm)
-    intensity = clipped.with_values(clipped.values.sub_(low).div_(high - low).clamp_(0, 1))
-    padding = study.prepared(("padding", spacing_mm, zoom, device), lambda: _padding(raster))
-    tissue = intensity.at_spacing(4).values > TISSUE_ABOVE
+    tissue = clipped.at_spacing(4).values > low + TISSUE_ABOVE * (high - low)
     if tissue.any():
-        intensity = intensity.cropped(intensity.box_around(tissue, margin_mm=6))
+        clipped = clipped.cropped(clipped.box_around(tissue, margin_mm=6))
+    intensity = _windowed(clipped, low, high)
+    padding = study.prepared(("padding", spacing_mm, zoom, device), lambda: _padding(raster))
     padding = padding.sampled_on(intensity.no_finer_than(4), outside="border")
     return Scan(intensity, np.diag([1 / zoom, 1 / zoom, 1 / zoom, 1]), window_hu, padding.values)
 

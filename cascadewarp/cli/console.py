@@ -17,13 +17,15 @@ FAILED = 1
 @contextmanager
 def progress_bar() -> Iterator[Callable[[float, str], None]]:
     """Yields a function that takes the fraction done and a description. Only a terminal shows the bar."""
+    if not (sys.stderr and sys.stderr.isatty() and is_first_process()):
+        yield lambda fraction, description: None
+        return
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
     console = Console(stderr=True)
     columns = BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
-    shown = console.is_terminal and is_first_process()
-    with Progress(*columns, console=console, transient=True, disable=not shown) as bar:
+    with Progress(*columns, console=console, transient=True) as bar:
         task = bar.add_task("Starting", total=1)
         yield lambda fraction, description: bar.update(task, completed=fraction, description=description)
 
