@@ -15,7 +15,7 @@ from test_scores import shifted_result
 
 from cascadewarp.results import resampling
 from cascadewarp.results.deformation import Deformation
-from cascadewarp.results.full_size import subtract_in_memory, warp_in_memory
+from cascadewarp.results.full_size import subtract_in_memory, warp_file_tasks, warp_in_memory, write_smooth_map
 from cascadewarp.results.resampling import Warp, upsampled
 from cascadewarp.results.subtraction import Subtraction
 
@@ -95,7 +95,7 @@ def test_matching_the_tones_of_an_mr_keeps_the_rim_of_a_growing_lesion():
 
 
 @pytest.mark.parametrize("field_degrees", [20, 45])
-def test_the_work_stays_on_the_device_of_the_registration(field_degrees):
+def test_the_work_stays_on_the_device_of_the_registration(field_degrees, tmp_path):
     result = known_result(field_degrees=field_degrees)
     warp = Warp(result.moving, result.deformation)
     subtraction = Subtraction.between(result.fixed, result.moving, result.transform, False)
@@ -104,6 +104,11 @@ def test_the_work_stays_on_the_device_of_the_registration(field_degrees):
         warped, overlap = warp_in_memory(warp, result.fixed, DEVICE)
         difference = subtract_in_memory(subtraction, result.fixed, warped, overlap, DEVICE)
         jacobian = upsampled(result.deformation.jacobian, result.fixed, DEVICE)
+        write_smooth_map(tmp_path / "jacobian.nrrd", result.deformation.jacobian, 8, result.fixed, DEVICE)
+        for task in warp_file_tasks(warp, result.fixed, subtraction, tmp_path, DEVICE):
+            task()
+    assert np.allclose(array(sitk.ReadImage(tmp_path / "jacobian.nrrd")), array(jacobian), rtol=0.002)
+    assert np.array_equal(array(sitk.ReadImage(tmp_path / "warped.nrrd")), warped)
     assert np.abs(warped - array(result.warped)).max() <= 1
     assert np.abs(difference - array(result.subtraction)).max() < 3
     assert np.allclose(array(jacobian), array(result.jacobian), atol=1e-3)

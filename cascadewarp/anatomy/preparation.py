@@ -50,7 +50,8 @@ def prepare(study: Study, task: Task, zoom: float = 1, device: torch.device = _C
 
 def reduced(study: Study, spacing_mm: float, device: torch.device) -> Raster:
     """A volume in its own units (CT in HU), upright and unpadded, no finer than `spacing_mm` and never enlarged."""
-    return study.prepared(("reduced", spacing_mm, device), lambda: _reduced(study, spacing_mm, device))
+    raster = study.prepared(("reduced", spacing_mm), lambda: _reduced(study, spacing_mm, device))
+    return raster.with_values(raster.values.to(device))  # what a GPU has made also serves the error map on the CPU
 
 
 def turned(scan: Scan, rotation: np.ndarray) -> Scan:

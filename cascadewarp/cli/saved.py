@@ -133,10 +133,18 @@ def _carry_image(
     if carried.HasMetaDataKey("Segment0_Name") and not path.name.endswith((".nrrd", ".nhdr")):
         warn(f"Warning: {path.name} cannot hold the segments' names and colors; a .seg.nrrd file can.")
     try:
-        sitk.WriteImage(carried, str(path), useCompression=True)
+        sitk.WriteImage(carried, str(path), useCompression=_compresses_well(carried))
     except RuntimeError as error:
         raise InputError(f"{path.name} cannot be written in that format or place; try a .nrrd file.") from error
     return carried
+
+
+def _compresses_well(image: "sitk.Image") -> bool:
+    """Labels do, and a dose that is mostly 0. Noise takes 8 s for a clinical CT, to save a fifth."""
+    import SimpleITK as sitk
+
+    planes = sitk.GetArrayViewFromImage(image)[::16]
+    return image.GetDimension() == 2 or bool((planes[:, 1:] == planes[:, :-1]).mean() > 0.5)
 
 
 def _load(folder: Path) -> "cascadewarp.Deformation":
