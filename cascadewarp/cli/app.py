@@ -70,7 +70,20 @@ def register(
     both_ways: BothWays = False,
     **choices: Any,
 ) -> None:
-    """Register one pair of images."""
+    """Register one pair of images.
+
+    A film is DICOM, PNG, JPEG, JPEG 2000, TIFF, BMP, GIF, WebP or a single slice, from 16 pixels a side to 150 million
+    values. Color becomes gray.
+
+    A volume is DICOM, NIfTI, Analyze, NRRD, MetaImage, MGH, PAR/REC, AFNI, MINC or ITK's HDF5, from 4 voxels a side to
+    1500 million values, and from 2.5 mm to 2 cubic meters. A path that ends in #2 chooses the second of several.
+
+    Masks and labels are images on any grid, with up to 1000 whole numbers, or .seg.nrrd, RTSTRUCT or DICOM SEG files.
+    A picture file is stretched over its image. Labels of one image give the change in size, and of both also Dice.
+
+    Points are .mrk.json or .fcsv files, or tables with the columns x,y[,z] or l,p,s in LPS millimeters, or r,a,s. They
+    pair up by their order.
+    """
     options = Options(**choices)
     named = {"fixed": fixed, "moving": moving, "fixed_mask": fixed_mask, "moving_mask": moving_mask}
     named |= {"fixed_labels": fixed_labels, "moving_labels": moving_labels}
@@ -99,7 +112,25 @@ def batch(
     both_ways: BothWays = False,
     **choices: Any,
 ) -> None:
-    """Register every pair in a table. Run it again to resume."""
+    """Register every pair in a table. Run it again to resume.
+
+    The table's optional columns are fixed_ or moving_ followed by labels, landmarks, mask, guide_labels or
+    guide_landmarks. Others are ignored, unless they look like a misspelling. Paths are relative to the table.
+
+    Row n goes to the folder 000n, and has a line in summary.csv: row, fixed, moving, task, seconds and situation;
+    verdict (ok, check, failed, refused, error or pending) and message; the means dice, hd95, landmark_error and ncc,
+    each with a twin that ends in _before; distance_unit (mm, or px for films); folding_percent, sd_log_jacobian,
+    uncertainty_median and uncertainty_p90; and volume_ratio, moving over fixed for the sum of the segments. While
+    Excel holds that file, summary-new.csv is written.
+
+    A result is kept if its inputs, options, weights and engine are unchanged, and its folder follows its pair to a new
+    row. Any other waits in 000n/outdated until its pair has a new one; those of removed rows stay there, after the
+    last row. A folder that holds another batch is refused.
+
+    Under torchrun, each process takes every nth row and one GPU. Several machines need a folder that they share.
+
+    The exit status is 1 if any row failed or met an error, and otherwise 2 if any was refused.
+    """
     with progress_bar() as progress:
         lines = cascadewarp.register_batch(
             pairs, output, both_ways=both_ways, progress=progress, on_row=_announce_row, **choices
@@ -120,7 +151,11 @@ def phases(
     ] = "1",
     **choices: Any,
 ) -> None:
-    """Register every phase of a 4D scan to one of them. Run it again to resume."""
+    """Register every phase of a 4D scan to one of them. Run it again to resume.
+
+    Phase n goes to the folder 000n, as in a batch, and the reference gets none. Files count in the order given. A 4D
+    file is held in memory whole, and its phases count together toward the size limit.
+    """
     with progress_bar() as progress:
         lines = cascadewarp.register_phases(
             scan[0] if len(scan) == 1 else scan,

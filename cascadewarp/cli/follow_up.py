@@ -24,7 +24,14 @@ def follow_up(
     ] = None,
     **choices: Any,
 ) -> None:
-    """Find and measure solid lesions in every scan of a patient."""
+    """Find and measure solid lesions in every scan of a patient.
+
+    Scans are ordered by date if all have one. If the lesions are given as labels, their volumes on the other scans are
+    as generous as those. A corrected file keeps the lesions' numbers or names.
+
+    In lesions.csv, a lesion that is gone or not yet present has a volume of 0. One that is out of view, unclear or not
+    registered has none, and the reason is in the column note.
+    """
     corrections = {}
     for number, _, file in (text.partition("=") for text in corrected or []):
         if not (number.isdecimal() and file) or int(number) in corrections:

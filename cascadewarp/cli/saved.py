@@ -34,7 +34,15 @@ def apply(
     kind: Annotated[Literal["auto", "labels", "image"], Option(help="Labels keep their whole values.")] = "auto",
     overwrite: Overwrite = False,
 ) -> None:
-    """Carry an image, contours or points from one registered image to the other."""
+    """Carry an image, contours or points from one registered image to the other.
+
+    Volumes are written as NRRD, NIfTI or MetaImage, and films also as PNG or TIFF. A .seg.nrrd output keeps the
+    segments' names and colors. Labels are recognized by their pixels; a dose in fewer than about ten whole levels
+    needs --kind image.
+
+    Points keep their format, names and other columns. Beyond the fixed image they follow the displacement at its edge,
+    whereas ITK and Slicer drop to the affine part.
+    """
     from cascadewarp.results.trust.bounds import label_bounds, point_bounds
 
     are_points = source.suffix.lower() in _POINT_SUFFIXES

@@ -1,4 +1,20 @@
-"""Figures that need no labels, on a bounded lattice of the fixed image's voxels."""
+"""The `metrics` of report.json: figures that need no labels, on a lattice of at most about 250,000 fixed voxels.
+
+`before` and `after` each hold, over the overlap:
+    overlap_percent: The share of the lattice that lies within the moving image.
+    mse: The mean squared error of the stored values; only within one modality and polarity.
+    ncc: Pearson's correlation; a negative is inverted first.
+    mutual_information_bits: From 32 equal bins between each image's 0.5th and 99.5th percentile.
+
+`jacobian` holds, from central differences of the field:
+    min, p1, median, p99, max: Over the overlap.
+    sd_log: The standard deviation of ln J. Figures that use ln(J + 3) are about four times smaller.
+    folding_percent: The share of all the field's cells with J of 0 or less.
+    histogram: 41 bins, equal in ln J, from 1/4 to 4; the outer two take the rest.
+
+`inverse_consistency` is how far from its start a point ends after the transform and its numerical inverse, for 10,000
+seeded points. It shows that the transform can be inverted, not that it is right.
+"""
 
 import math
 from typing import Any

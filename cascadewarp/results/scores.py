@@ -102,7 +102,12 @@ def score_landmarks(
 
 
 def judged_by_scores(report: Report, deformation: Deformation) -> Report:
-    """The report, with a worse verdict if its labels or landmarks show that the registration did harm."""
+    """The report, with a worse verdict if its labels or landmarks show that the registration did harm.
+
+    It becomes `check` if the mean Dice falls by over 0.1 or ends under 0.1, or if the landmark error rises by over
+    0.5 % of the image's longest side. It becomes `failed` if Dice falls by over 0.2 and to under half, or if the
+    landmark error more than doubles and rises by over 2.5 % of that side.
+    """
     findings = [*_harm_to_labels(report.labels), *_harm_to_landmarks(report.landmarks, deformation)]
     verdict = max([report.verdict, *(grade for grade, _ in findings)], key=_VERDICTS.index)
     warnings = dict.fromkeys([*(sentence for _, sentence in findings), *report.warnings])

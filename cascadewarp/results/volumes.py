@@ -76,7 +76,12 @@ def size_rows(
     images: Images | None,
     errors: ErrorMap | None = None,
 ) -> list[Row]:
-    """The ratio is moving over fixed, and the growth runs from the earlier image. Films get no sizes."""
+    """The ratio is moving over fixed, and the growth runs from the earlier image. Films get no sizes.
+
+    A segment that is no organ is measured by the deformation, but gets no growth, in three cases: between two people;
+    without `images`; and if it is over 42 mm across and no solid lesion. Growth is also empty for a new lesion, and
+    for outlines that one image cuts off.
+    """
     measured = [(each.title, _measure(deformation, each, images, errors)) for each in pair_segments(fixed, moving)]
     sizes = [(title, found) for title, found in measured if found]
     if not sizes:
