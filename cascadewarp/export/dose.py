@@ -19,7 +19,7 @@ from cascadewarp.export.objects import (
 )
 from cascadewarp.export.registration import is_rigid_motion
 from cascadewarp.files.dicom.frames import Frame
-from cascadewarp.files.segmentation import index_to_lps_mm, placed_image
+from cascadewarp.files.segmentation import ijk_to_lps_mm, placed_image
 from cascadewarp.results.carrying import carry_extent
 from cascadewarp.results.deformation import Deformation
 
@@ -60,4 +60,4 @@ def _grid(fixed: Series, dose: sitk.Image) -> sitk.Image:
     """Every nth voxel of the fixed image, as sparse as keeps it no coarser than the dose."""
     strides = np.maximum(1, min(dose.GetSpacing()) / np.array(fixed.image.GetSpacing()) + 1e-3).astype(int)
     size = np.ceil((np.array(fixed.image.GetSize()) - 1) / strides).astype(int) + 1
-    return placed_image(np.zeros(size[::-1], np.uint8), index_to_lps_mm(fixed.image) @ np.diag([*strides, 1]))
+    return placed_image(np.zeros(size[::-1], np.uint8), ijk_to_lps_mm(fixed.image) @ np.diag([*strides, 1]))

@@ -23,7 +23,7 @@ from cascadewarp.export.objects import (
 )
 from cascadewarp.files.dicom.frames import Frame
 from cascadewarp.files.intensity import sample_values
-from cascadewarp.files.segmentation import index_to_lps_mm, placed_image
+from cascadewarp.files.segmentation import ijk_to_lps_mm, placed_image
 from cascadewarp.results.deformation import Deformation
 
 _CLASSES = {"CT": uid.CTImageStorage, "MR": uid.MRImageStorage, "PT": uid.PositronEmissionTomographyImageStorage}
@@ -139,7 +139,7 @@ def _planes(image: sitk.Image, fixed: Series) -> Iterator[np.ndarray]:
     if image.GetDimension() == 2:
         yield values
         return
-    to_index, outside = np.linalg.inv(index_to_lps_mm(image)), float(np.nanmin(sample_values(image)))
+    to_index, outside = np.linalg.inv(ijk_to_lps_mm(image)), float(np.nanmin(sample_values(image)))
     for frame in fixed.frames:
         lattice_mm = np.eye(4)
         lattice_mm[:3] = np.column_stack([*frame.steps_mm, frame.normal, frame.corner_mm])

@@ -16,7 +16,7 @@ from cascadewarp.export.objects import (
 )
 from cascadewarp.files.dicom.contours import outlines
 from cascadewarp.files.dicom.structures import Marker
-from cascadewarp.files.segmentation import Segment, index_to_lps_mm
+from cascadewarp.files.segmentation import Segment, ijk_to_lps_mm
 from cascadewarp.results.display.palettes import CONTOUR_RGBS
 from cascadewarp.results.points import transformed
 
@@ -63,7 +63,7 @@ def display_rgb(structure: Segment | Marker, number: int) -> list[int]:
 
 
 def _closed_contours(segment: Segment, fixed: Series) -> list[Dataset]:
-    mask, lattice_mm = sitk.GetArrayViewFromImage(segment.layer), index_to_lps_mm(segment.layer)
+    mask, lattice_mm = sitk.GetArrayViewFromImage(segment.layer), ijk_to_lps_mm(segment.layer)
     places = transformed(np.linalg.inv(lattice_mm), np.array([frame.corner_mm for frame in fixed.frames]))[:, 2]
     contours = []
     for frame, place in zip(fixed.frames, places):

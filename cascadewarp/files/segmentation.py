@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import SimpleITK as sitk
 
+from cascadewarp.files.voxels import index_to_lps_mm
+
 type Color = tuple[float, ...]  # red, green and blue, from 0 to 1
 
 
@@ -26,19 +28,17 @@ class Segment:
 
     def cropped(self) -> sitk.Image:
         """Its own mask, in the box round it."""
-        return cropped_mask(sitk.GetArrayViewFromImage(self.layer) == self.value, index_to_lps_mm(self.layer))
+        return cropped_mask(sitk.GetArrayViewFromImage(self.layer) == self.value, ijk_to_lps_mm(self.layer))
 
 
-def index_to_lps_mm(image: sitk.Image) -> np.ndarray:
+def ijk_to_lps_mm(image: sitk.Image) -> np.ndarray:
     """The homogeneous matrix from column, row and slice to the patient."""
     n = image.GetDimension()
-    matrix = np.eye(n + 1)
-    matrix[:n, :n], matrix[:n, n] = np.reshape(image.GetDirection(), (n, n)) * image.GetSpacing(), image.GetOrigin()
-    return matrix
+    return index_to_lps_mm(image)[:, [*reversed(range(n)), n]]
 
 
 def placed_image(values: np.ndarray, lattice_mm: np.ndarray, start: Any = 0) -> sitk.Image:
-    """`values` on the lattice of an `index_to_lps_mm` matrix, with its first voxel at the index `start`."""
+    """`values` on the lattice of an `ijk_to_lps_mm` matrix, with its first voxel at the index `start`."""
     axes_mm = lattice_mm[:-1, :-1]
     spacing_mm = np.linalg.norm(axes_mm, axis=0)
     image = sitk.GetImageFromArray(values, isVector=False)
@@ -96,4 +96,4 @@ def packed_layers(segments: list[Segment], grid: sitk.Image) -> tuple[list[sitk.
         if segment.color:
             fields["Color"] = " ".join(f"{part:.6g}" for part in segment.color)
         tags |= {f"Segment{number}_{key}": str(value) for key, value in fields.items()}
-    return [placed_image(layer, index_to_lps_mm(grid)) for layer in layers], tags
+    return [placed_image(layer, ijk_to_lps_mm(grid)) for layer in layers], tags

@@ -9,7 +9,7 @@ from cascadewarp.files.intensity import sample_values
 from cascadewarp.files.segmentation import (
     Segment,
     cropped_mask,
-    index_to_lps_mm,
+    ijk_to_lps_mm,
     mask_of_same_volume,
     placed_image,
 )
@@ -42,7 +42,7 @@ def carry_segments(segments: list[Segment], deformation: Deformation) -> tuple[l
             ratios = np.abs(values_at(deformation.jacobian, points_mm)) * deformation.magnification
             voxels = inside.size * voxel_mm3(mask) / voxel_mm3(coverage) * float(np.mean(1 / ratios))
         moved = mask_of_same_volume(sitk.GetArrayViewFromImage(coverage), voxels)
-        carried.append(replace(segment, layer=cropped_mask(moved, index_to_lps_mm(coverage)), value=1))
+        carried.append(replace(segment, layer=cropped_mask(moved, ijk_to_lps_mm(coverage)), value=1))
         if landed < 0.98:
             notes.append(f"{1 - landed:.0%} of {segment.title!r} lands outside the image, and is cut off.")
     return carried, notes
@@ -53,14 +53,14 @@ def carry_extent(image: sitk.Image, deformation: Deformation, nearest: bool = Fa
     grid = deformation.fixed_grid
     last = np.array(grid.GetSize()) - 1
     edges = np.meshgrid(*(np.linspace(-0.5, side - 0.5, 16) for side in image.GetSize()))
-    box_mm = transformed(index_to_lps_mm(image), np.stack(edges, -1).reshape(-1, len(edges)))
-    indices = transformed(np.linalg.inv(index_to_lps_mm(grid)), deformation.carry_points(box_mm, "fixed"))
+    box_mm = transformed(ijk_to_lps_mm(image), np.stack(edges, -1).reshape(-1, len(edges)))
+    indices = transformed(np.linalg.inv(ijk_to_lps_mm(grid)), deformation.carry_points(box_mm, "fixed"))
     margin = 1 + 0.02 * np.ptp(indices, axis=0)
     low = np.floor(indices.min(0) - margin).clip(0, np.maximum(last - 1, 0)).astype(int)
     high = np.ceil(indices.max(0) + margin).clip(np.minimum(low + 1, last), last).astype(int)
-    box = placed_image(np.zeros((high - low + 1)[::-1], np.uint8), index_to_lps_mm(grid), low)
+    box = placed_image(np.zeros((high - low + 1)[::-1], np.uint8), ijk_to_lps_mm(grid), low)
     moved = Warp(image, replace(deformation, fixed_grid=box), nearest, outside=0).values()
-    return placed_image(moved, index_to_lps_mm(box))
+    return placed_image(moved, ijk_to_lps_mm(box))
 
 
 def carry_layer(image: sitk.Image, deformation: Deformation, labels: bool, outside: float) -> sitk.Image:

@@ -18,7 +18,7 @@ from cascadewarp.files.segmentation import (
     Color,
     Segment,
     cropped_mask,
-    index_to_lps_mm,
+    ijk_to_lps_mm,
     mask_of_same_volume,
 )
 from cascadewarp.files.stacks import usual_gap_mm
@@ -134,7 +134,7 @@ def _filled(
 
 def _lattice_along(contour_mm: np.ndarray, everywhere_mm: np.ndarray, image: sitk.Image) -> np.ndarray:
     """The lattice of `image` with the contour in a slice, or else a lattice of the contour's own."""
-    lattice_mm = index_to_lps_mm(image)
+    lattice_mm = ijk_to_lps_mm(image)
     extents_mm = np.ptp(contour_mm @ np.linalg.inv(lattice_mm[:3, :3]).T, axis=0) * image.GetSpacing()
     across = 2 - int(extents_mm[::-1].argmin())
     if extents_mm[across] < 0.02 + 0.0002 * extents_mm.max():  # what rounding explains

@@ -11,7 +11,7 @@ import SimpleITK as sitk
 from cascadewarp.files.folders import complete_report
 from cascadewarp.files.intensity import are_labels
 from cascadewarp.files.paths import itk_path
-from cascadewarp.files.segmentation import index_to_lps_mm
+from cascadewarp.files.segmentation import ijk_to_lps_mm
 from cascadewarp.files.segments import Segment, read_segments
 from cascadewarp.options import Side
 from cascadewarp.results.deformation import Deformation
@@ -57,7 +57,7 @@ def _sentences(folder: Path, places: list[tuple[str, np.ndarray]]) -> list[str]:
     if not places or not (report := complete_report(folder, [_FILE])):
         return []
     errors = sitk.ReadImage(itk_path(folder / _FILE))
-    to_index, values = np.linalg.inv(index_to_lps_mm(errors)), sitk.GetArrayViewFromImage(errors)
+    to_index, values = np.linalg.inv(ijk_to_lps_mm(errors)), sitk.GetArrayViewFromImage(errors)
     bounds = []
     for title, points_mm in places:
         indices = transformed(to_index, points_mm).round().astype(int)
