@@ -1,5 +1,8 @@
 """read -> studies -> situation -> recipe -> one transform -> assess -> result -> correct."""
 
+# From Python 3.15, these load when guides first need them: they bring SciPy, which takes 0.3 s.
+__lazy_modules__ = [f"cascadewarp.correction.{name}" for name in ("draft", "record", "start", "steering")]
+
 import time
 from dataclasses import replace
 from typing import Any

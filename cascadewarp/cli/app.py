@@ -280,10 +280,5 @@ def main() -> None:
             signal.signal(number, signal.default_int_handler)
     # Importing torch makes objects by the hundred thousand, which the collector would walk again and again.
     gc.set_threshold(100_000)
-    if sys.version_info >= (3, 15):  # SciPy takes 0.3 s to import, and many runs never call it
-        sys.set_lazy_imports_filter(
-            lambda importer, name, _: str(importer).startswith("cascadewarp.") and name.startswith("scipy")
-        )
-        sys.set_lazy_imports("all")
     with quick_exit():
         app(prog_name="cascadewarp")
