@@ -14,6 +14,7 @@ from dicom_files import dose, enhanced, instance, item, plane_fields, save, slic
 from pydicom import uid
 from pydicom.fileset import FileSet
 
+import cascadewarp
 from cascadewarp.errors import InputError
 from cascadewarp.files.header import TAGS, read_header
 from cascadewarp.files.reading import read_image, read_phases
@@ -305,3 +306,13 @@ def test_an_anonymizers_placeholder_identifies_no_patient(patient_id, identifies
     image = sitk.Image(4, 4, sitk.sitkUInt8)
     image.SetMetaData(TAGS["PatientID"], patient_id)
     assert bool(read_header(image).patient_key) == identifies
+
+
+def test_two_single_slices_of_a_ct_are_not_taken_for_films(chests, tmp_path):
+    paths = []
+    for side, chest in zip("fm", chests):
+        middle = chest.GetDepth() // 2
+        (plane,) = slices(sitk.Cast(chest[:, :, middle : middle + 1], sitk.sitkInt16), BodyPartExamined="CHEST")
+        paths.append(save(plane, tmp_path / f"{side}.dcm"))
+    report = cascadewarp.register(*paths, quality="fast").report
+    assert (report.task, *report.modalities) == ("general", "CT", "CT")

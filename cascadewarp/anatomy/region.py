@@ -15,14 +15,16 @@ LEAST_LUNG_ML = 900
 
 _SPACING_MM = 5
 _HEAD_WIDTH_MM, _HEAD_LENGTH_MM = (122, 200), (140, 240)  # from a small brain to a large head
+_SECTIONAL = "CT", "MR", "PT", "NM", "US"  # a single picture of these is no film
 _STATED_REGIONS = {"HEAD": "head", "BRAIN": "head", "SKULL": "head", "LUNG": "chest", "THORAX": "chest"}
 
 
 def modality(study: Study, device: torch.device, beside_ct: bool) -> str:
     """One of X-ray, CT, MR and PET, or the header's own code. PET is likelier beside a CT, and needs less proof."""
-    if study.dimension == 2:
+    stated = study.header.modality
+    if study.dimension == 2 and stated not in _SECTIONAL:
         return "X-ray"
-    if stated := study.header.modality:
+    if stated:
         return {"PT": "PET"}.get(stated, stated)
     if study.hounsfield_offset is not None:
         return "CT"

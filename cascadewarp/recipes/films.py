@@ -185,4 +185,8 @@ def _remarks(films: ScanPair) -> tuple[str, ...]:
     return tuple(remarks)
 
 
-RECIPE = Recipe(task=TASK, suits=lambda job, situation: True, run=register)
+def suits(job: Job, situation: Situation) -> bool:
+    return situation.modalities == ("X-ray", "X-ray") or job.options.task != "auto" or bool(job.options.weights)
+
+
+RECIPE = Recipe(task=TASK, suits=suits, run=register)

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from scipy.linalg import block_diag
 from torch import Tensor
 
 from cascadewarp.anatomy.counterparts import within_fields_of_view
@@ -29,8 +28,8 @@ _PLACEMENT_LEAD = 0.25  # a share of the overlap
 # As a patient may lie without the header saying so: prone, on either side, or feet first.
 _TURNS = (
     np.diag([-1, -1, 1]),
-    block_diag([[0, -1], [1, 0]], 1),
-    block_diag([[0, 1], [-1, 0]], 1),
+    np.array([[0, -1, 0], [1, 0, 0], [0, 0, 1]]),
+    np.array([[0, 1, 0], [-1, 0, 0], [0, 0, 1]]),
     np.diag([-1, 1, -1]),
     np.diag([1, -1, -1]),
 )
@@ -124,6 +123,8 @@ def _search(pair: ScanPair, spacing_mm: float) -> Tensor:
 
 
 def _turned(pair: ScanPair, turn: np.ndarray) -> Tensor:
-    affine = pair.from_patient(block_diag(turn, 1)).affine
+    turn_mm = np.eye(4)
+    turn_mm[:3, :3] = turn
+    affine = pair.from_patient(turn_mm).affine
     affine[:, :, -1] = centered(pair)[:, :, -1]
     return affine

@@ -29,7 +29,7 @@ def identifiers_differ(job: Job) -> bool:
 def _region(job: Job, modalities: tuple[str, str]) -> str | None:
     """Of those that the pixels can show. A header's body part is often that of the order, not of the series."""
     if job.dimension == 2:
-        return None if job.options.task == "general" else "chest"
+        return "chest" if job.options.task != "general" and modalities == ("X-ray", "X-ray") else None
     if job.zoom != 1:  # these rules know only people
         return None
     studies = job.studies.values()
