@@ -66,9 +66,9 @@ def write_inputs(size: list[int]) -> None:
 def volume_features() -> Iterator[Feature]:
     yield "Read a DICOM series with SimpleITK", lambda: sitk.ReadImage(_series_files("fixed")), None
     yield "Read a DICOM series", lambda: cascadewarp.read_image("fixed"), None
+    result = cascadewarp.register(*_PAIR)  # loads the engine and the networks
     register = "register fixed moving -o"
     yield "Register and save", lambda: cascadewarp.register(*_PAIR).save("result"), f"{register} result"
-    result = cascadewarp.register(*_PAIR)
     yield "The error map on the fixed grid", lambda: result.uncertainty, None
     points, structures = ("fixed.csv", "moving.csv"), ("fixed-rs.dcm", "moving-rs.dcm")
     for kind, guides, files in (

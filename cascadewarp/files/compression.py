@@ -1,12 +1,15 @@
-"""gzip by ISA-L, which is five times as fast as zlib. Slicer's Python lacks it, and uses the standard library's."""
+"""gzip by ISA-L, which compresses five times as fast as zlib. Slicer lacks it, and uses the standard library."""
 
-try:
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING or not find_spec("isal"):
+    from gzip import GzipFile
+    from zlib import crc32
+    from zlib import error as StreamError
+else:
     from isal.igzip import GzipFile
     from isal.isal_zlib import crc32
     from isal.isal_zlib import error as StreamError
-except ImportError:
-    from gzip import GzipFile  # type: ignore[assignment]
-    from zlib import crc32  # type: ignore[assignment]
-    from zlib import error as StreamError  # type: ignore[assignment]
 
 __all__ = ["GzipFile", "StreamError", "crc32"]
