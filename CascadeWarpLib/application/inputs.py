@@ -123,7 +123,8 @@ class Inputs:
     def _onRegister(self) -> None:
         logic, parameters = self._desk.logic, self._desk.parameters
         movings = [parameters.moving, *parameters.others()]
-        self._start(lambda: logic.startAll(parameters.fixed, movings, fullJacobian=False, **parameters.options()))
+        options = parameters.options() | {"fullJacobian": False, "likeWithLike": True}
+        self._start(lambda: logic.startAll(parameters.fixed, movings, **options))
 
     def _onPhases(self) -> None:
         logic, parameters = self._desk.logic, self._desk.parameters

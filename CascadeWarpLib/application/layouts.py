@@ -17,6 +17,8 @@ _FOUR_UP, _ONE_UP = (
     slicer.vtkMRMLLayoutNode.SlicerLayoutFourUpView,
     slicer.vtkMRMLLayoutNode.SlicerLayoutOneUpRedSliceView,
 )
+_LESION_VIEWS = "CascadeWarpLesion"  # the name of its table view and of its plot view
+_NARROWEST_VIEW_PIXELS, _ROOMY_VIEW_PIXELS = 60, 320
 _LAYOUT_PASSES = 4  # Qt resizes one level of nested widgets in each
 _RETURN_ATTRIBUTE = "CascadeWarp.UsersLayout"
 
@@ -35,7 +37,11 @@ def registerLayouts() -> None:
     )
     reading = _row(*map(_ownView, views.READING_VIEWS, "123"))
     table = '<item><view class="vtkMRMLTableViewNode" singletontag="TableView1"/></item>'
-    plot = '<item><view class="vtkMRMLPlotViewNode" singletontag="PlotView1"/></item>'
+    figures = _above(
+        _row(f'<item><view class="vtkMRMLTableViewNode" singletontag="{_LESION_VIEWS}"/></item>'),
+        _row(f'<item><view class="vtkMRMLPlotViewNode" singletontag="{_LESION_VIEWS}"/></item>'),
+        420,
+    )
     descriptions = {
         SIDE_BY_SIDE: _row(_ownView(views.BEFORE, "1"), _ownView(views.AFTER, "2")),
         _FILM_AND_TABLE: _above(_row(red), _row(table)),
@@ -48,7 +54,7 @@ def registerLayouts() -> None:
         half = (count + 1) // 2
         twoRows = _above(_row(*studies[:half]), _row(*studies[half:count]), 500)
         descriptions[_STUDIES + count] = _row(*studies[:count]) if count < 4 else twoRows
-        descriptions[_LESION + count] = _above(_row(*studies[:count]), _above(_row(table), _row(plot), 430), 420)
+        descriptions[_LESION + count] = _above(_row(*studies[:count]), figures, 520)
     node = _layoutNode()
     for number, description in descriptions.items():
         if not node.IsLayoutDescription(number):
@@ -135,7 +141,7 @@ def showLinked(number: int, fixed: slicer.vtkMRMLVolumeNode, fill: Callable[[], 
         if viewpoint is None:
             _fit(view, fixed)
         else:
-            viewpoint.apply(view.mrmlSliceNode(), images.worldGrid(fixed).extentMm.max())
+            viewpoint.within(fixed).apply(view.mrmlSliceNode())
     for view in visibleViews():
         _link(view, True)
 
@@ -184,7 +190,8 @@ def showTable(table: slicer.vtkMRMLTableNode, dimension: int) -> None:
 def showChart(chart: slicer.vtkMRMLPlotChartNode | None) -> None:
     manager = slicer.app.layoutManager()
     for index in range(manager.plotViewCount):
-        manager.plotWidget(index).mrmlPlotViewNode().SetPlotChartNodeID(chart and chart.GetID())
+        if (node := manager.plotWidget(index).mrmlPlotViewNode()).GetLayoutName() == _LESION_VIEWS:
+            node.SetPlotChartNodeID(chart and chart.GetID())
 
 
 def zoomOn(view: slicer.qMRMLSliceWidget, pointWorld: list[float] | None, fieldMm: float) -> None:
@@ -254,10 +261,29 @@ def _setLayout(number: int) -> bool:
     if current() not in _OWN_LAYOUTS:
         _layoutNode().SetAttribute(_RETURN_ATTRIBUTE, str(current()))
     slicer.app.layoutManager().setLayout(number)
+    if number in _OWN_LAYOUTS:
+        _makeRoom()
     # The views have to know their new size before anything is fitted into them.
     for _pass in range(_LAYOUT_PASSES):
         slicer.app.processEvents(qt.QEventLoop.ExcludeUserInputEvents)
+    for view in visibleViews():
+        if view.sliceViewName in views.STUDY_VIEWS:
+            view.sliceController().sliceOffsetSlider().spinBoxVisible = view.width > _ROOMY_VIEW_PIXELS
     return True
+
+
+def _makeRoom() -> None:
+    """Three slice views' bars are together wider than a laptop's screen, and would push the window beyond it."""
+    manager = slicer.app.layoutManager()
+    for view in visibleViews():
+        view.minimumWidth = _NARROWEST_VIEW_PIXELS
+    for table in map(manager.tableWidget, range(manager.tableViewCount)):
+        if table.mrmlTableViewNode().GetLayoutName() == _LESION_VIEWS:
+            table.tableController().hide()
+            table.tableView().verticalHeader().hide()
+    for plot in map(manager.plotWidget, range(manager.plotViewCount)):
+        if plot.mrmlPlotViewNode().GetLayoutName() == _LESION_VIEWS:
+            plot.plotController().hide()
 
 
 def _fit(view: slicer.qMRMLSliceWidget, volume: slicer.vtkMRMLVolumeNode) -> None:

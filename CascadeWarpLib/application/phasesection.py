@@ -53,6 +53,8 @@ class PhaseSection:
 
     def _onTrack(self) -> None:
         def show(track: Track) -> None:
+            if (display := node.GetDisplayNode()) is not None:
+                display.SetSegmentOpacity2DFill(segmentId, 0)  # it would hide the one that moves
             layouts.showTable(track.table, 3)
             layouts.centerOn(track.path.GetNthControlPointPositionWorld(0))
             self._desk.say(track.table.GetDescription(), _("Play the sequence to see the contour move."))

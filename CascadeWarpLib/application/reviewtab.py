@@ -81,7 +81,7 @@ class ReviewTab:
             self._shown = result
             review.hideGrids(slicer.mrmlScene)
         self._updateLinks(result)
-        shown = self.shownView()
+        shown = None if layouts.isComparing() or layouts.isFollowingLesion() else self.shownView()
         if shown is not View.BLEND:
             self._flicker.stop()
         if result is None:
@@ -124,9 +124,14 @@ class ReviewTab:
         if layouts.isComparing() and layouts.isOnScreen(result.displayable("fixed")):
             return
         wasFlickering, layers = self._flicker.isActive(), _reviewLayers()
-        last = next(filter(None, (views.shownView(each, layers) for each in self._listed())), None) if layers else None
+        onScreen = ((views.shownView(each, layers), each) for each in self._listed() if layers is not None)
+        last, previous = next((each for each in onScreen if each[0] is not None), (None, result))
+        if last is View.FUSION and not View.SUBTRACTION.suits(previous) and View.SUBTRACTION.suits(result):
+            last = None  # the fusion only stood in for a subtraction
         if layers is not None and last is not None and last.suits(result) and not result.failed:
             self.showView(last, result, layers.GetForegroundOpacity())
+        elif layouts.isReading() and View.SUBTRACTION.suits(result) and not result.failed:
+            self.showView(View.SUBTRACTION, result)
         else:
             self.showView(views.firstView(result), result)
         if wasFlickering:
@@ -170,10 +175,11 @@ class ReviewTab:
         if layouts.isComparing() or layouts.isFollowingLesion():
             layouts.showLinked(layouts.READING, result.fixed, lambda: views.show(result, view))
         elsewhere = not layouts.isOnScreen(result.displayable("fixed"), result.warped, *self._warpedOf(result))
+        fit = elsewhere and not layouts.isOnScreen(*choosing.seriesBeside(result.fixed))
         review.prepare(result, view)
         views.show(result, view, opacity)
         if elsewhere:
-            layouts.showImage(result.displayable("fixed"))
+            layouts.showImage(result.displayable("fixed"), fit)
         layouts.placeMovingView(result)
 
     def _openLinked(self, layout: int, result: Result, view: View) -> None:

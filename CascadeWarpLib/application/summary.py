@@ -29,7 +29,10 @@ def titles(results: Sequence[Result]) -> list[str]:
     severalFixed, seen, found = len({result.fixed for result in results}) > 1, Counter[str](), []
     for result in results:
         title = result.title
-        if severalFixed:
+        if severalFixed and result.daysEarlier and result.moving is not None:
+            names = {"moving": result.moving.GetName(), "fixed": result.fixed.GetName(), "when": result.when}
+            title = _("{moving} on {fixed}, {when}").format_map(names)  # short, or the list would cut off the names
+        elif severalFixed:
             title = _("{title} on {fixed}").format(title=title, fixed=result.fixed.GetName())
         seen[title] += 1
         found.append(title if seen[title] == 1 else f"{title}, {seen[title]}")

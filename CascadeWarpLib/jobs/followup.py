@@ -13,7 +13,7 @@ from CascadeWarpLib.i18n import tr as _
 from CascadeWarpLib.jobs.client import Worker
 from CascadeWarpLib.jobs.job import Job, Request, Steps
 from CascadeWarpLib.jobs.subjects import Arrays, Study, Subject, addOutlines, takeOutline
-from CascadeWarpLib.scene import choosing, frames, lesions, outlines, placement
+from CascadeWarpLib.scene import choosing, colors, frames, lesions, outlines, placement
 from CascadeWarpLib.scene.lesions import Finding, Lesion
 from CascadeWarpLib.scene.outlines import Outline
 from CascadeWarpLib.scene.placement import PlacedImage
@@ -92,6 +92,8 @@ class FollowUp:
                     mark if isinstance(mark, Outline) else takeOutline(answer.arrays, f"outline.{number}", grid),
                 )
             )
+        if answer.values["window"]:
+            colors.offerWindow(self._fixed, answer.values["window"])
         return lesions.store(lesion, name, self._fixed, findings, answer.values["rows"])
 
     def _marks(self, lesion: Lesion) -> dict[Volume, Mark]:

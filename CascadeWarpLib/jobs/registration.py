@@ -1,5 +1,6 @@
 """Registering one image or several to a fixed one, from the input nodes through the worker to the output nodes."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -64,13 +65,21 @@ def startRegistration(
 
 
 def startRegistrations(
-    worker: Worker, fixed: Volume, movings: Sequence[Volume], fullJacobian: bool = True, **options: Any
+    worker: Worker,
+    fixed: Volume,
+    movings: Sequence[Volume],
+    fullJacobian: bool = True,
+    likeWithLike: bool = False,
+    **options: Any,
 ) -> Job[Results]:
-    """The latest image first, and each result an interim outcome. One that is refused does not stop the others.
+    """The latest prior first, and each result an interim outcome. One that is refused does not stop the others.
 
-    A `movingMask`, and a transform node as `start`, belong to the first of `movings`.
+    A `movingMask`, and a transform node as `start`, belong to the first of `movings`. With `likeWithLike`, a prior of
+    another contrast is also registered to the current series of that contrast, if that is among `movings`.
     """
-    return Job(worker, _registerAll(fixed, list(movings), fullJacobian, options), (fixed, *movings))
+    pairs = [(fixed, moving) for moving in choosing.priorsFirst(fixed, list(movings))]
+    pairs += choosing.likeWithLike(fixed, list(movings)) if likeWithLike else []
+    return Job(worker, _registerAll(pairs, movings[0], fullJacobian, options), (fixed, *movings))
 
 
 class Pair:
@@ -153,19 +162,24 @@ def _register(pair: Pair, fullJacobian: bool, sibling: Result | None = None) -> 
     return result
 
 
-def _registerAll(fixed: Volume, movings: list[Volume], fullJacobian: bool, options: dict[str, Any]) -> Steps[Results]:
-    fixedStudy, outcome = Study.of(Placed.onScreen(fixed)), Results()
+def _registerAll(
+    pairs: list[tuple[Volume, Volume]], chosen: Volume, fullJacobian: bool, options: dict[str, Any]
+) -> Steps[Results]:
+    """`options` are for the first fixed image and the moving image `chosen`."""
+    studyOf, outcome = functools.cache(lambda volume: Study.of(Placed.onScreen(volume))), Results()
+    studyOf(mainFixed := pairs[0][0])  # a fixed image that cannot be read refuses them all
     forOthers = options | {"movingMask": None}
     if isinstance(options.get("start"), slicer.vtkMRMLTransformNode):
         forOthers["start"] = "auto"
     siblings: dict[object, Result] = {}
-    for index, moving in enumerate(choosing.latestFirst(movings)):
+    for index, (fixed, moving) in enumerate(pairs):
+        own = options if moving is chosen else forOthers
         try:
             checkInputs(fixed, moving, images.dimensionOf(fixed))
-            pair = Pair(fixedStudy, moving, **(options if moving is movings[0] else forOthers))
-            frame = _sharedFrame(pair)
+            pair = Pair(studyOf(fixed), moving, **(own if fixed is mainFixed else forOthers | {"fixedMask": None}))
+            frame = _sharedFrame(pair) if fixed is mainFixed else None
             steps = _register(pair, fullJacobian, siblings.get(frame))
-            result = yield from within(steps, index / len(movings), (index + 1) / len(movings), moving.GetName())
+            result = yield from within(steps, index / len(pairs), (index + 1) / len(pairs), moving.GetName())
         except InputError as refusal:
             outcome.refusals[moving] = str(refusal)
             continue

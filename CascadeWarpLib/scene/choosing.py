@@ -43,20 +43,53 @@ def latestFirst(volumes: list[Volume]) -> list[Volume]:
     )
 
 
+def priorsFirst(fixed: Volume, movings: list[Volume]) -> list[Volume]:
+    """The latest first, but those of the fixed image's own day last."""
+    today = dicom.acquired(fixed)
+    return sorted(latestFirst(movings), key=lambda volume: today is not None and dicom.acquired(volume) == today)
+
+
 def suggestPair(loaded: list[Volume], fixed: Volume | None, moving: Volume | None) -> tuple[Volume | None, ...]:
-    """Fills what is None from `loadedImages`."""
-    unused = (volume for volume in loaded if volume not in (fixed, moving))
-    return fixed or next(unused, None), moving or next(unused, None)
+    """Fills what is None from `loadedImages`. The moving image is a prior of the same contrast, if there is one."""
+    fixed = fixed or next((volume for volume in loaded if volume is not moving), None)
+    if moving is None and fixed is not None:
+        others = priorsFirst(fixed, [volume for volume in loaded if volume is not fixed])
+        moving = next((each for each in others if _isAlike(each, fixed)), next(iter(others), None))
+    return fixed, moving
+
+
+def likeWithLike(fixed: Volume, movings: list[Volume]) -> list[tuple[Volume, Volume]]:
+    """Among `movings`, each other series of the fixed image's day with each prior of that series' contrast."""
+    if (today := dicom.acquired(fixed)) is None:
+        return []
+    dates = {volume: dicom.acquired(volume) for volume in movings if not _isAlike(volume, fixed)}
+    current = [volume for volume, day in dates.items() if day == today]
+    priors = [volume for volume, day in dates.items() if day not in (None, today)]
+    pairs = ((next((each for each in current if _isAlike(each, prior)), None), prior) for prior in latestFirst(priors))
+    return [(series, prior) for series, prior in pairs if series is not None]
+
+
+def seriesBeside(volume: Volume) -> list[Volume]:
+    """The volumes that the scanner aligned with this one."""
+    frame = images.dimensionOf(volume) == 3 and dicom.tags(volume).get("FrameOfReferenceUID")
+    loaded = loadedImages(volume.GetScene(), 3) if frame else []
+    return [each for each in loaded if dicom.tags(each).get("FrameOfReferenceUID") == frame]
+
+
+def _isAlike(one: Volume, other: Volume) -> bool:
+    return (contrast := dicom.contrast(one)) is not None and contrast == dicom.contrast(other)
 
 
 def listedResults(scene: slicer.vtkMRMLScene, dimension: int) -> list[Result]:
-    """Those of each fixed image together, with the latest moving image first."""
+    """Those of each fixed image together, with the latest prior first and the other series of its day last."""
     results = [result for result in allResults(scene) if result.fixed and images.dimensionOf(result.fixed) == dimension]
     fixed, loaded = [result.fixed for result in results], nodes.nodesOfClass("vtkMRMLVolumeNode", scene)
-    return sorted(
-        results,
-        key=lambda result: (fixed.index(result.fixed), result.daysEarlier or 0, [*loaded, None].index(result.moving)),
-    )
+
+    def place(result: Result) -> tuple[int, ...]:
+        days = result.daysEarlier
+        return fixed.index(result.fixed), days == 0, days or 0, [*loaded, None].index(result.moving)
+
+    return sorted(results, key=place)
 
 
 def resultFor(fixed: Volume | None, moving: Volume | None, chosen: Result | None) -> Result | None:

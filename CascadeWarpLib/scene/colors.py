@@ -13,6 +13,7 @@ _TABLE_ATTRIBUTE = "CascadeWarp.Palette"
 _PET_WINDOW = 5  # times the body's usual uptake, which is about the customary SUV from 0 to 5
 _LEGEND_ATTRIBUTE = "CascadeWarp.Legend"
 _LEGEND_PIXELS = 34, 200
+_SUBTRACTION_SHARE = 0.3
 _SAMPLES = 100_000
 
 
@@ -27,14 +28,22 @@ def displayWarped(warped: Volume, moving: Volume, oppositePolarity: bool) -> Non
     display.SetInvertDisplayScalarRange(oppositePolarity)
 
 
-def displaySubtraction(subtraction: Volume, window: tuple[float, float] | None) -> None:
+def offerWindow(volume: Volume, window: tuple[float, float]) -> None:
+    """Replaces Slicer's automatic window, which suits no organ. One that the user or the scanner has set stays."""
+    display = volume.GetDisplayNode()
+    if display is not None and display.GetAutoWindowLevel():
+        with slicer.util.NodeModify(display):
+            display.AutoWindowLevelOff()
+            display.SetWindowLevelMinMax(*window)
+
+
+def displaySubtraction(subtraction: Volume, fixed: Volume, window: tuple[float, float] | None) -> None:
     """No difference is mid gray. `window` is the engine's for chest films: black and white, in either order."""
     if window is not None:
         addDisplay(subtraction, *sorted(window)).SetInvertDisplayScalarRange(window[0] > window[1])
         return
-    sample = np.abs(sampleValues(subtraction))
-    differences = sample[sample > 0]
-    limit = float(np.percentile(differences, 99)) if differences.size else 1.0
+    # By the image's contrast: a window that followed the differences would make the best match look the worst.
+    limit = _SUBTRACTION_SHARE * float(np.ptp(np.percentile(sampleValues(fixed), [1, 99]))) or 1.0
     addDisplay(subtraction, -limit, limit)
 
 

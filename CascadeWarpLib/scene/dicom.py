@@ -9,6 +9,9 @@ import slicer
 
 from cascadewarp.files.header import TAGS
 
+_MR_KEYWORDS = "RepetitionTime", "EchoTime", "InversionTime", "ScanningSequence", "ContrastBolusAgent"
+_LONG_REPETITION_MS, _LONG_ECHO_MS, _FLAIR_INVERSION_MS = 1500, 45, 1500
+
 
 def sourceFiles(volume: slicer.vtkMRMLVolumeNode) -> list[Path]:
     """The DICOM files that the volume was loaded from, through the database or directly, if they are still there."""
@@ -27,8 +30,7 @@ def sourceFiles(volume: slicer.vtkMRMLVolumeNode) -> list[Path]:
 
 def tags(volume: slicer.vtkMRMLVolumeNode) -> dict[str, str]:
     """The texts that the engine reads from a header, by keyword: from the files, or else from the subject hierarchy."""
-    files = sourceFiles(volume)
-    found = _fileTags(files[0], files[0].stat().st_mtime_ns) if files else _hierarchyTags(volume)
+    found = _ofFirstFile(volume, tuple(TAGS)) or _hierarchyTags(volume)
     return {keyword: text for keyword, text in found.items() if text}
 
 
@@ -39,12 +41,31 @@ def acquired(volume: slicer.vtkMRMLVolumeNode) -> date | None:
     return None
 
 
-@functools.lru_cache(maxsize=64)
-def _fileTags(path: Path, _modified: int) -> dict[str, str]:
+def contrast(volume: slicer.vtkMRMLVolumeNode) -> tuple[object, ...] | None:
+    """Equal for series that show tissues alike, such as two FLAIR scans. None where the headers do not tell."""
+    modality = tags(volume).get("Modality")
+    if modality != "MR":
+        return (modality,) if modality else None
+    found = _ofFirstFile(volume, _MR_KEYWORDS)
+    with suppress(KeyError, ValueError):
+        inversionMs = float(found["InversionTime"] or 0)
+        isT1 = float(found["RepetitionTime"]) < _LONG_REPETITION_MS or 0 < inversionMs < _FLAIR_INVERSION_MS
+        timing = isT1, float(found["EchoTime"]) > _LONG_ECHO_MS, inversionMs >= _FLAIR_INVERSION_MS
+        return modality, *timing, "EP" in found["ScanningSequence"], bool(found["ContrastBolusAgent"])
+    return None
+
+
+def _ofFirstFile(volume: slicer.vtkMRMLVolumeNode, keywords: tuple[str, ...]) -> dict[str, str]:
+    files = sourceFiles(volume)
+    return _fileTags(files[0], files[0].stat().st_mtime_ns, keywords) if files else {}
+
+
+@functools.lru_cache(maxsize=128)
+def _fileTags(path: Path, _modified: int, keywords: tuple[str, ...]) -> dict[str, str]:
     import pydicom
 
-    header = pydicom.dcmread(path, stop_before_pixels=True, specific_tags=list(TAGS))
-    return {keyword: str(header.get(keyword) or "") for keyword in TAGS}
+    header = pydicom.dcmread(path, stop_before_pixels=True, specific_tags=list(keywords))
+    return {keyword: str(header.get(keyword) or "") for keyword in keywords}
 
 
 def _hierarchyTags(volume: slicer.vtkMRMLVolumeNode) -> dict[str, str]:

@@ -222,7 +222,7 @@ def _display(result: Result, name: str, volume: slicer.vtkMRMLScalarVolumeNode, 
     if name == "warped":
         colors.displayWarped(volume, result.moving, oppositePolarity=len(result.report["negatives"]) == 1)
     elif name == "subtraction":
-        colors.displaySubtraction(volume, facts.get("window"))
+        colors.displaySubtraction(volume, result.displayable("fixed"), facts.get("window"))
     elif name == "marks":
         colors.displayMarks(volume)
     elif name == "uncertainty":

@@ -1,7 +1,8 @@
 """What the slice views show of a result. Choosing a `View` changes neither the layout nor any slice or zoom."""
 
 import enum
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import product
 from typing import Self
 
 import numpy as np
@@ -175,10 +176,23 @@ class Viewpoint:
         """The nearest of the three."""
         return ("sagittal", "coronal", "axial")[np.abs(self.sliceToWorld[:3, 2]).argmax()]
 
-    def apply(self, view: slicer.vtkMRMLSliceNode, imageExtentMm: float = np.inf) -> None:
-        """The view may have another shape. It then shows at least as much of the image."""
+    def within(self, image: slicer.vtkMRMLVolumeNode) -> Self:
+        """The same slice, with what it shows of `image` and none of the emptiness round that."""
+        bounds = [0.0] * 6
+        image.GetRASBounds(bounds)
+        corners = np.array([[*corner, 1] for corner in product(*np.reshape(bounds, (3, 2)))])
+        inPlane = np.linalg.solve(self.sliceToWorld, corners.T)[:2]
+        low = np.maximum(inPlane.min(1), np.subtract(self.panMm[:2], np.divide(self.fieldOfViewMm, 2)))
+        high = np.minimum(inPlane.max(1), np.add(self.panMm[:2], np.divide(self.fieldOfViewMm, 2)))
+        if (high <= low).any():
+            return self
+        (x, y), (width, height) = ((low + high) / 2).tolist(), (high - low).tolist()
+        return replace(self, panMm=(x, y, self.panMm[2]), fieldOfViewMm=(width, height))
+
+    def apply(self, view: slicer.vtkMRMLSliceNode) -> None:
+        """The view may have another shape. It then shows at least as much."""
         columns, rows = view.GetDimensions()[:2]
-        mmPerPixel = (np.minimum(self.fieldOfViewMm, imageExtentMm) / (columns, rows)).max()
+        mmPerPixel = np.divide(self.fieldOfViewMm, (columns, rows)).max()
         with slicer.util.NodeModify(view):
             view.GetSliceToRAS().DeepCopy(self.sliceToWorld.ravel())
             view.SetXYZOrigin(*self.panMm)

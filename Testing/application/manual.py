@@ -1,19 +1,23 @@
-"""Run by Slicer: the manual's four walk-throughs, on generated DICOM files.
+"""Run by Slicer: the manual's walk-throughs, on generated DICOM files.
 
 With CASCADEWARP_SCREENSHOTS set to a folder, it also takes the manual's pictures, which need the package pydicom-data.
 """
 
 import os
+import re
 import sys
 import tempfile
 import time
 from pathlib import Path
 from unittest import mock
 
+import ctk
 import numpy as np
 import pydicom
 import SimpleITK as sitk
 import slicer
+import vtk
+from phantoms import NODULE_LPS, PLAQUE_LPS, ball, chest, head, like, moved
 from PIL import Image
 
 from cascadewarp.examples import phantom_pair, radiograph_pair
@@ -24,57 +28,40 @@ sys.path.append(str(Path(sys.modules["cascadewarp"].__file__).parents[1] / "Test
 import dicom_files
 
 SCREENSHOTS = os.environ.get("CASCADEWARP_SCREENSHOTS")
-NODULE_LPS = np.array([105.0, 110, 190])
-
-
-def moved(image, shift, degrees=0.0, scale=1.0, outside=-1000):
-    n = image.GetDimension()
-    transform = sitk.AffineTransform(n)
-    transform.SetCenter(image.TransformIndexToPhysicalPoint([side // 2 for side in image.GetSize()]))
-    transform.Rotate(0, 1, np.radians(degrees))
-    transform.Scale([1] * (n - 1) + [scale])
-    transform.Translate(shift)
-    return sitk.Resample(image, transform, sitk.sitkLinear, outside)
-
-
-def like(values, image):
-    made = sitk.GetImageFromArray(values.astype(np.int16))
-    made.CopyInformation(image)
-    return made
-
-
-def ball(image, diameterMm):
-    """The share of each voxel that the nodule fills."""
-    axes = np.ogrid[tuple(map(slice, image.GetSize()[::-1]))]
-    squares = sum((axis * step - at) ** 2 for axis, step, at in zip(axes, image.GetSpacing()[::-1], NODULE_LPS[::-1]))
-    return np.clip((diameterMm / 2 - np.sqrt(squares)) / image.GetSpacing()[0] + 0.5, 0, 1)
-
-
-def chest(diameterMm, seed, spacingMm=2.0):
-    coarse = phantom_pair(3)[1]
-    size = [int(side * 3 / spacingMm) - 1 for side in coarse.GetSize()]
-    image = sitk.Resample(coarse, size, outputSpacing=[spacingMm] * 3)
-    values = sitk.GetArrayFromImage(image).astype(np.float32)
-    values += (-850 - values) * ball(image, 26)  # clear of vessels
-    values += (40 - values) * ball(image, diameterMm) + np.random.default_rng(seed).normal(0, 12, values.shape)
-    return like(values, image)
+WINDOW_PIXELS = 1366, 768
+TIMINGS_MS = {
+    "T1": {"RepetitionTime": 500, "EchoTime": 10},
+    "FLAIR": {"RepetitionTime": 9000, "EchoTime": 120, "InversionTime": 2500},
+}
 
 
 class Manual(clicking.PanelTest):
     def begin(self, module):
         slicer.mrmlScene.Clear()
-        slicer.util.mainWindow().setGeometry(0, 0, 1366, 768)
+        slicer.util.mainWindow().setGeometry(0, 0, *WINDOW_PIXELS)
         slicer.app.layoutManager().setLayout(slicer.vtkMRMLLayoutNode.SlicerLayoutFourUpView)
         slicer.util.selectModule(module)
         self.widget = slicer.util.getModuleWidget(module)
         self.ui = self.widget.ui
         self.ui.tabs.currentIndex = 0
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        self.complaints, log = [], slicer.app.errorLogModel()
+
+        def onEntry(level):
+            if level >= ctk.ctkErrorLogLevel.Warning:
+                self.complaints.append(log.logEntryDescription(log.logEntryCount() - 1))
+
+        log.connect("entryAdded(ctkErrorLogLevel::LogLevel)", onEntry)
+        self.addCleanup(log.disconnect, "entryAdded(ctkErrorLogLevel::LogLevel)", onEntry)
 
     def setUp(self):
         pass
 
-    def load(self, image, name, study, date, modality="CT"):
+    def tearDown(self):
+        super().tearDown()
+        self.assertEqual(self.complaints, [], "Slicer's log must stay clear, or its icon turns red")
+
+    def load(self, image, name, study, date, modality="CT", **fields):
         folder = self.folder / name
         folder.mkdir()
         if image.GetDimension() == 2:
@@ -82,10 +69,30 @@ class Manual(clicking.PanelTest):
             kind = pydicom.uid.ComputedRadiographyImageStorage
             files = [dicom_files.instance(kind, "CR", pixels, study, StudyDate=date, PixelSpacing=spacing)]
         else:
-            files = dicom_files.slices(image, modality, study=study, StudyDate=date)
+            files = dicom_files.slices(image, modality, study=study, StudyDate=date, **fields)
+        names = vtk.vtkStringArray()
         for number, each in enumerate(files):
-            dicom_files.save(each, folder / f"{number:04}.dcm")
-        return slicer.util.loadVolume(str(folder / "0000.dcm"), {"name": name, "singleFile": len(files) == 1})
+            names.InsertNextValue(str(dicom_files.save(each, folder / f"{number:04}.dcm")))
+        # As the DICOM module does. "Add Data" first tries a series as a vector image, and logs that as an error.
+        volume = slicer.modules.volumes.logic().AddArchetypeScalarVolume(names.GetValue(0), name, 0, names)
+        slicer.util.setSliceViewerLayers(background=volume, fit=True)
+        return volume
+
+    def save(self, button, name):
+        with mock.patch.object(self.widget.desk, "askForFile", return_value=str(self.folder / name)):  # the dialog
+            self.clickAndWait(button)
+        return self.folder / name
+
+    def clickLesion(self, pointLps):
+        self.showTab(self.ui.lesionButton)
+        layouts.centerOn(point := pointLps * (-1, -1, 1))
+        self.ui.lesionButton.click()
+        self.clickAt(layouts.visibleViews()[0].sliceViewName, point)
+        self.waitUntil(lambda: layouts.isFollowingLesion() or self.ui.noteLabel.text)
+        self.waitForJob()
+        self.assertTrue(layouts.isFollowingLesion(), self.ui.noteLabel.text)
+        (lesion,) = lesions.allLesions(slicer.mrmlScene)
+        return [row["volume_ml"] for row in lesion.stored["rows"]]
 
     def registerAll(self, count):
         self.waitUntil(lambda: self.ui.registerButton.enabled and self.ui.allButton.visible == (count > 1))
@@ -97,12 +104,14 @@ class Manual(clicking.PanelTest):
     def showTab(self, button):
         self.ui.tabs.setCurrentWidget(button.parent())
 
-    def screenshot(self, name):
+    def screenshot(self, name=None):
+        """Checks that all fits the screen, and takes the manual's picture of that name."""
         deadline = time.monotonic() + 0.6
         self.waitUntil(lambda: time.monotonic() > deadline)  # for the panel to settle
         window, verdict = slicer.util.mainWindow(), self.ui.verdictLabel
         self.assertEqual(verdict.visibleRegion().boundingRect().height(), verdict.height)
-        if SCREENSHOTS:
+        self.assertEqual((window.width, window.height), WINDOW_PIXELS)
+        if SCREENSHOTS and name:
             slicer.util.forceRenderAllViews()
             window.grab().save(str(self.folder / "window.png"))
             picture = Image.open(self.folder / "window.png").convert("RGB")
@@ -123,6 +132,9 @@ class Manual(clicking.PanelTest):
         self.screenshot("films")
         self.widget.shortcuts["PgDown"].activated()
         self.assertEqual(self.widget.result.moving.GetName(), "PA 2024")
+        picture = np.array(Image.open(self.save(self.ui.pictureButton, "picture.png")).convert("L"))
+        for third in np.array_split(picture[picture.shape[0] // 3 : -picture.shape[0] // 3], 3, axis=1):
+            self.assertGreater(third.std(), 10)  # each view is in it
 
     def test_lesion(self):
         self.begin("PCNetRegistration")
@@ -130,17 +142,44 @@ class Manual(clicking.PanelTest):
         self.load(moved(chest(11, 1), (6, -4, 9), 3, 1.04), "CT 2025", 2, "20251110")
         self.load(moved(chest(8, 2), (-8, 3, -6), -2, 0.97), "CT 2024", 3, "20241020")
         self.registerAll(2)
-        self.showTab(self.ui.lesionButton)
-        nodule = NODULE_LPS * (-1, -1, 1)
-        layouts.centerOn(nodule)
-        self.ui.lesionButton.click()
-        self.clickAt("Red", nodule)
-        self.waitUntil(lambda: layouts.isFollowingLesion() or self.ui.noteLabel.text)
-        self.waitForJob()
+        volumesMl = self.clickLesion(NODULE_LPS)
         self.screenshot("lesion")
-        (lesion,) = lesions.allLesions(slicer.mrmlScene)
-        expected = np.pi / 6000 * np.array([8**3 / 0.97, 11**3 / 1.04, 15**3])
-        np.testing.assert_allclose([row["volume_ml"] for row in lesion.stored["rows"]], expected, rtol=0.15)
+        np.testing.assert_allclose(volumesMl, np.pi / 6000 * np.array([8**3 / 0.97, 11**3 / 1.04, 15**3]), rtol=0.15)
+        self.assertIn("Its volume doubles", self.save(self.ui.lesionPageButton, "lesions.html").read_text("utf-8"))
+
+        self.ui.showLesionButton.click()
+        layouts.centerOn((-100, -120, 150))
+        page = self.save(self.ui.reportButton, "report.html").read_text("utf-8")
+        slices = ["Axial, S 150 mm", "Coronal, P 120 mm", "Sagittal, L 100 mm"]
+        self.assertEqual(sorted(re.findall("<h3>(.*?)</h3>", page)), slices)
+
+    def test_brain(self):
+        self.begin("PCNetRegistration")
+        for series, (sequence, timing) in enumerate(TIMINGS_MS.items(), 1):
+            prior = moved(head(sequence, 12, series), (5, -7, 4), 6, outside=0)
+            self.load(prior, f"{sequence} 2025", 2, "20250630", "MR", series=series, **timing)
+            self.load(head(sequence, 17, 2 + series), f"{sequence} 2026", 1, "20260901", "MR", series=series, **timing)
+        self.waitUntil(lambda: self.ui.moving.currentNode() is slicer.util.getNode("T1 2025"))
+        self.registerAll(4)
+        self.clickAndWait(self.ui.readingButton)
+        layouts.centerOn(PLAQUE_LPS * (-1, -1, 1))
+        review, seen = self.view(views.REVIEW), []
+        for _step in range(4):
+            result = self.widget.result
+            shown = views.shownView(result, review.mrmlSliceCompositeNode())
+            seen.append((result.fixed.GetName(), result.moving.GetName(), shown.name, result.failed))
+            self.assertAlmostEqual(review.mrmlSliceNode().GetSliceOffset(), PLAQUE_LPS[2])
+            if len(seen) < 4:
+                self.widget.shortcuts["PgDown"].activated()
+        expected = [
+            ("T1 2026", "T1 2025", "SUBTRACTION", False),
+            ("T1 2026", "FLAIR 2025", "FUSION", False),
+            ("T1 2026", "FLAIR 2026", "FUSION", False),
+            ("FLAIR 2026", "FLAIR 2025", "SUBTRACTION", False),
+        ]
+        self.assertEqual(seen, expected)
+        self.screenshot()
+        np.testing.assert_allclose(self.clickLesion(PLAQUE_LPS), np.pi / 6000 * np.array([12, 17]) ** 3, rtol=0.15)
 
     def test_fusion(self):
         self.begin("PCNetRegistration")

@@ -17,8 +17,8 @@ import cascadewarp
 from cascadewarp.cohorts.summary import summarize
 from cascadewarp.files.segments import Segment, read_segments
 from cascadewarp.files.tables import table_text
-from cascadewarp.results.display.sheets import course_sentence
-from cascadewarp.results.follow_up.course import Visit, follow_lesion
+from cascadewarp.results.display.sheets import course_sentence, lesion_table
+from cascadewarp.results.follow_up.course import Course, Finding, Visit, follow_lesion
 from cascadewarp.results.follow_up.motion import track, ventilation
 from cascadewarp.results.follow_up.shape import blurred_share
 from cascadewarp.results.itk_transform import field_raster
@@ -55,6 +55,13 @@ def test_a_click_on_any_study_finds_the_lesion_in_all(visits):
     assert rows[2]["doubling_days"] == pytest.approx(100, rel=0.06)
     assert (rows[0]["growth_percent"], rows[3]["growth_percent"]) == (None, -100)
     assert course_sentence(rows).endswith("Scan 1: not yet present. Scan 4: gone.")
+
+
+def test_a_change_within_the_error_of_measurement_gets_no_doubling_time_in_words():
+    findings = [Finding("measured", volume_ml=volume_ml) for volume_ml in (3.4521, 3.6893)]
+    rows = Course("Nodule", [Visit(None, 0), Visit(None, 680)], findings).rows()
+    assert course_sentence(rows).endswith("from 3.5 to 3.7 mL. That is within the error of measurement.")
+    assert lesion_table(rows)[2][3:7] == ["3.7", "", "+7", "7093"]
 
 
 def test_the_figures_follow_a_corrected_outline(visits):

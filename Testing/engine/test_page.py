@@ -7,7 +7,7 @@ from test_figures import ball, centered, known_result
 from test_scores import shifted_result
 
 import cascadewarp
-from cascadewarp.results.display.palettes import CONTOUR_RGBS
+from cascadewarp.results.display.palettes import CONTOUR_RGBS, jacobian_rgb
 from cascadewarp.results.display.planes import Plane
 from cascadewarp.results.trust.quality import quality_table
 
@@ -68,3 +68,9 @@ def test_a_guide_is_listed_and_is_no_evidence(grid):
     assert (result.report.landmarks["count"], result.report.landmarks["after"]["mean"]) == (1, 1)
     assert "dice_after" not in result.report.labels
     assert all(text in result.page() for text in ("&lt;apex&gt;", "no evidence", "Dice, Label 1, a guide"))
+
+
+def test_folding_has_a_color_of_its_own():
+    negative, zero, tiny, huge = jacobian_rgb(np.array([-3, 0, 0.1, 9]))
+    assert np.array_equal(negative, zero)
+    assert min(zero[:2]) > 200 > max(zero[2], tiny[1], huge[1])

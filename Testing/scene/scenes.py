@@ -50,6 +50,27 @@ def addImage(scene, image, name):
     return addVolume(scene, sitk.GetArrayFromImage(image), AS_PNG @ ijkToLps, name)
 
 
+def addSequence(proxy, phases, change):
+    """Makes `proxy` show a sequence, in which `change(amount)` has made each of `phases`, an amount by index value.
+
+    Returns the browser, and a function that shows an item.
+    """
+    scene, logic = proxy.GetScene(), slicer.vtkSlicerSequencesLogic()
+    logic.SetMRMLScene(scene)
+    sequence = scene.AddNewNodeByClass("vtkMRMLSequenceNode", proxy.GetName())
+    for value, amount in phases.items():
+        change(amount)
+        sequence.SetDataNodeAtValue(proxy, value)
+    browser = scene.AddNewNodeByClass("vtkMRMLSequenceBrowserNode")
+    browser.AddProxyNode(proxy, sequence, False)
+
+    def show(item):
+        browser.SetSelectedItemNumber(item)
+        logic.UpdateProxyNodesFromSequences(browser)
+
+    return browser, show
+
+
 def putUnder(node, toParent):
     """`toParent` is a 4x4 array or a VTK transform."""
     parent = node.GetScene().AddNewNodeByClass("vtkMRMLTransformNode")

@@ -6,7 +6,7 @@ import SimpleITK as sitk
 import slicer
 import vtk
 from known import GEOMETRIES, REPORT, addKnownResult, addPair
-from scenes import addImage, addVolume, bend, matrix, mismatch, putUnder, saveAndReload, voxels
+from scenes import addImage, addSequence, addVolume, bend, matrix, mismatch, putUnder, saveAndReload, voxels
 
 from cascadewarp import InputError
 from cascadewarp.examples import phantom_pair
@@ -111,6 +111,11 @@ def test_overlapping_segments_keep_their_names_and_colors_and_are_measured(scene
     # Not quite 1: carrying keeps the volume, while the score takes the nearest voxel.
     assert float(quality["Dice, tumor"][0]) < 0.98 < float(quality["Dice, tumor"][1])
     assert float(quality["Error of 2 landmarks, mean (mm)"][1]) < 0.01
+    labelMap = addVolume(scene, box(moving, 0.3).astype(np.uint8), className="vtkMRMLLabelMapVolumeNode")
+    labelMap.CopyOrientation(moving)
+    labelMap.SetAndObserveTransformNodeID(moving.GetTransformNodeID())
+    exact = rows(analysis.quality(fixedLabels=analysis.carry(labelMap).wait(), movingLabels=labelMap).wait())
+    assert [float(cells[1]) for title, cells in exact.items() if title.startswith("Dice")] == [1]
     table = analysis.volumeChange(copy, "fixed", original).wait()
     assert table.GetDescription().startswith("liver grew")
     fixedMl, movingMl = (rows(table)["liver"][table.GetColumnIndex(f"{side} (mL)") - 1] for side in ("Fixed", "Moving"))
@@ -260,17 +265,9 @@ def test_the_checkerboard_alternates_and_the_grid_leaves_nothing_behind(scene):
 
 
 def test_every_phase_of_a_sequence_gets_its_transform(scene, worker):
-    logic = slicer.vtkSlicerSequencesLogic()
-    logic.SetMRMLScene(scene)
     proxy = addImage(scene, phantom_pair(2)[1], "breath")
-    sequence = scene.AddNewNodeByClass("vtkMRMLSequenceNode", "breath")
-    for value, shift in (("0", 30), ("50", 0), ("90", -20)):
-        proxy.SetOrigin(shift, 0, 0)
-        sequence.SetDataNodeAtValue(proxy, value)
-    browser = scene.AddNewNodeByClass("vtkMRMLSequenceBrowserNode")
-    browser.AddProxyNode(proxy, sequence, False)
-    browser.SetSelectedItemNumber(1)
-    logic.UpdateProxyNodesFromSequences(browser)
+    browser, showPhase = addSequence(proxy, {"0": 30, "50": 0, "90": -20}, lambda shift: proxy.SetOrigin(shift, 0, 0))
+    showPhase(1)
     putUnder(proxy, matrix(shift=(0, 100, 0)))
 
     result = startPhases(worker, proxy, proxy).wait()
@@ -280,6 +277,5 @@ def test_every_phase_of_a_sequence_gets_its_transform(scene, worker):
     proxy.SetAndObserveTransformNodeID(browser.GetProxyNode(result.transforms).GetID())
     result.reference.HardenTransform()
     for item in range(3):
-        browser.SetSelectedItemNumber(item)
-        logic.UpdateProxyNodesFromSequences(browser)
+        showPhase(item)
         assert mismatch(proxy, result.reference) < 0.005

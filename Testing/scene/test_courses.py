@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import slicer
 from known import REPORT, addKnownResult
-from scenes import addImage, addVolume, matrix, putUnder, saveAndReload, voxels
+from scenes import addImage, addSequence, addVolume, matrix, putUnder, saveAndReload, voxels
 from test_analysis import positions, rows
 
 from cascadewarp import InputError
@@ -72,28 +72,24 @@ def test_a_lesion_clicked_on_a_warped_prior_is_followed_corrected_and_saved(scen
 
 def test_an_outline_is_followed_and_another_image_is_refused(scene, worker):
     fixed = addScans(scene)
+    fixed.CreateDefaultDisplayNodes()
+    display = fixed.GetDisplayNode()
     node = scene.AddNode(outlines.newSegmentation(images.worldGrid(fixed)))
     outlines.put(
         node, outlines.Outline((ball(CENTER, 14) > 0.5).view(np.uint8), images.worldGrid(fixed), "Nodule", id="a")
     )
     lesion = FollowUp(worker, fixed).fromSegment(fixed, node, "a").wait()
     assert lesion.sentence.startswith("Nodule grew")
+    assert (display.GetWindowLevelMin(), display.GetWindowLevelMax()) == (-1200, 300)  # the lung's
     with pytest.raises(InputError, match="Point at the lesion on 'current'"):
         FollowUp(worker, fixed).atPoint(addVolume(scene, voxels(fixed)), CENTER)
 
 
 def test_a_contour_follows_the_breath_and_the_lungs_expand(scene, worker):
-    logic = slicer.vtkSlicerSequencesLogic()
-    logic.SetMRMLScene(scene)
     proxy = addImage(scene, phantom_pair(3)[1][::2, ::2, ::2], "breath")
-    sequence, spacing = scene.AddNewNodeByClass("vtkMRMLSequenceNode", "breath"), proxy.GetSpacing()
-    for value, stretch in (("0", 1), ("50", 1.08)):
-        proxy.SetSpacing(np.multiply(spacing, (1, 1, stretch)))
-        sequence.SetDataNodeAtValue(proxy, value)
-    browser = scene.AddNewNodeByClass("vtkMRMLSequenceBrowserNode")
-    browser.AddProxyNode(proxy, sequence, False)
-    browser.SetSelectedItemNumber(0)
-    logic.UpdateProxyNodesFromSequences(browser)
+    x, y, z = proxy.GetSpacing()
+    browser, showPhase = addSequence(proxy, {"0": 1, "50": 1.08}, lambda stretch: proxy.SetSpacing(x, y, z * stretch))
+    showPhase(0)
     putUnder(proxy, matrix(shift=(0, 100, 0)))
     result = startPhases(worker, proxy, proxy, affine_only=True, patients="different", task="general").wait()
     reference = Placed.onScreen(result.reference)
@@ -108,9 +104,9 @@ def test_a_contour_follows_the_breath_and_the_lungs_expand(scene, worker):
     track = breathing.track(node, "a").wait()
     assert positions(track.path) == pytest.approx(np.array([center, np.add(moved, (0, 100, 0))]), abs=0.1)
     assert float(rows(track.table)["50"][0]) == pytest.approx(0.08 * center[2], abs=2)
+    assert float(rows(track.table)["50"][1]) == pytest.approx(1.08 * float(rows(track.table)["0"][1]), rel=0.04)
     assert labels.readMask(track.union, reference.grid).sum() == pytest.approx(54, abs=10)
-    browser.SetSelectedItemNumber(1)
-    logic.UpdateProxyNodesFromSequences(browser)
+    showPhase(1)
     shown = labels.readMask(browser.GetProxyNode(track.contours), reference.grid)
     assert np.argwhere(shown)[:, 0].mean() == pytest.approx(35 * 1.08, abs=0.6)
     assert np.nanmedian(voxels(breathing.ventilation().wait())) == pytest.approx(0.08, abs=0.02)

@@ -99,6 +99,26 @@ def test_the_header_of_a_dicom_file_reaches_the_worker_and_a_filed_output_has_no
     assert dicom.tags(addKnownResult(fixed, moving).warped) == {}
 
 
+def test_each_prior_series_is_paired_with_the_current_one_of_its_contrast(scene, tmp_path):
+    def add(name, date, repetitionMs, echoMs, inversionMs=None, agent=""):
+        header = pydicom.dcmread(get_testdata_file("MR_small.dcm"))
+        header.StudyDate = header.AcquisitionDate = date
+        header.RepetitionTime, header.EchoTime, header.InversionTime = repetitionMs, echoMs, inversionMs
+        header.ContrastBolusAgent = agent
+        header.save_as(tmp_path / name)
+        volume = addVolume(scene, np.zeros((4, 4, 4), np.int16), name=name)
+        volume.AddDefaultStorageNode(str(tmp_path / name))
+        return volume
+
+    t1, flair = add("T1", "20260301", 500, 10), add("FLAIR", "20260301", 9000, 120, 2500)
+    oldFlair, oldT2 = add("old FLAIR", "20250101", 11000, 100, 2800), add("old T2", "20250101", 4000, 100)
+    oldEnhanced, oldT1 = add("old T1 Gd", "20250101", 450, 12, agent="Gd"), add("old T1", "20250101", 2300, 3, 900)
+    assert choosing.suggestPair(choosing.loadedImages(scene, 3), None, None) == (t1, oldT1)
+    movings = [flair, oldT2, oldFlair, oldEnhanced, oldT1]
+    assert choosing.priorsFirst(t1, movings)[-1] is flair
+    assert choosing.likeWithLike(t1, movings) == [(flair, oldFlair)]
+
+
 def test_a_pair_gets_its_own_result_and_a_failed_run_leaves_the_good_one_within_reach(scene):
     fixed, first = addPair(scene)
     second = addLike(first, voxels(first), "second")

@@ -43,6 +43,7 @@ def test_a_pair_far_apart_on_screen_is_aligned_and_left_unchanged(scene, worker,
     result = registration.wait()
 
     assert not result.failed
+    assert voxels(result.jacobian).min() > 0  # it never folds, and so the views have no color for that
     assert registration.device
     assert registration.fraction > 0.5
     assert moving.GetParentTransformNode() is parent
@@ -58,9 +59,10 @@ def test_options_and_masks_reach_the_engine(scene, worker):
     labels[..., : labels.shape[-1] // 2] = 1
     mask = addVolume(scene, labels, className="vtkMRMLLabelMapVolumeNode")
     mask.CopyOrientation(fixed)
-    unmasked = voxels(startRegistration(worker, fixed, moving).wait().warped).copy()
-    masked = voxels(startRegistration(worker, fixed, moving, fixedMask=mask).wait().warped)
-    assert np.abs(masked.astype(float) - unmasked).max() > 10
+    unmasked = voxels(startRegistration(worker, fixed, moving).wait().jacobian).copy()
+    masked = startRegistration(worker, fixed, moving, fixedMask=mask).wait()
+    assert np.abs(voxels(masked.jacobian) - unmasked).max() > 0.01
+    assert masked.report["masks"] == ["fixed"]
     assert startRegistration(worker, fixed, moving, affine_only=True).wait().transform.IsLinear()
 
 
@@ -86,6 +88,18 @@ def test_cancel_adds_nothing(scene, worker):
         registration.wait()
     assert scene.GetNumberOfNodes() == count
     assert startRegistration(worker, *pair, affine_only=True).wait().transform.IsLinear()  # no stale answer
+
+
+def test_cancel_does_not_wait_for_an_engine_that_does_not_answer(scene, tmp_path, monkeypatch):
+    (tmp_path / "torch.py").write_text("import time; time.sleep(3600)")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    registration = startRegistration(worker := Worker(), *addPhantoms(scene))
+    while (processId := worker.processId) is None:
+        assert registration.poll(0.01) is None
+    registration.cancel()
+    assert (worker.busy, worker.processId) == (False, None)
+    with pytest.raises(OSError, match=r"No such process|parameter is incorrect"):
+        os.kill(processId, 0)
 
 
 @pytest.mark.parametrize("interfere", [lambda scene, node: scene.RemoveNode(node), lambda scene, _: scene.Clear()])

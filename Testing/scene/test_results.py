@@ -148,6 +148,14 @@ def test_the_jacobian_diverges_from_one_and_the_air_is_clear_also_after_reloadin
         assert "moving/fixed" in slicer.vtkSlicerColorLogic.GetColorLegendDisplayNode(jacobian).GetTitleText()
 
 
+def test_a_linked_view_takes_over_only_what_the_last_one_showed_of_the_image(scene):
+    image = addVolume(scene, np.zeros((10, 100, 200), np.uint8), np.eye(4))
+    panned = views.Viewpoint(np.eye(4), (180, 50, 0), (300, 400)).within(image)
+    assert (*panned.panMm[:2], *panned.fieldOfViewMm) == pytest.approx((114.75, 49.5, 169.5, 100))
+    beside = views.Viewpoint(np.eye(4), (900, 50, 0), (300, 400))
+    assert beside.within(image) is beside
+
+
 def test_each_view_puts_its_volume_over_the_fixed_one(scene):
     layers = scene.AddNewNodeByClass("vtkMRMLSliceCompositeNode")
     result = addKnownResult(*addPair(scene))
@@ -158,7 +166,8 @@ def test_each_view_puts_its_volume_over_the_fixed_one(scene):
         assert views.shownView(result, layers) is view
     window = result.subtraction.GetDisplayNode()
     assert window.GetLevel() == 0
-    assert window.GetWindow() / 2 == pytest.approx(np.percentile(np.abs(voxels(result.subtraction)), 99), rel=0.05)
+    contrast = np.ptp(np.percentile(voxels(result.fixed), [1, 99]))
+    assert window.GetWindow() / 2 == pytest.approx(0.3 * contrast, rel=0.05)
 
 
 @pytest.mark.parametrize("channels", [2, 3, 4])

@@ -5,13 +5,17 @@ from typing import Any
 import numpy as np
 import SimpleITK as sitk
 
+from cascadewarp.files.intensity import hounsfield_offset
 from cascadewarp.results.deformation import Deformation
 from cascadewarp.results.follow_up import motion
-from cascadewarp.results.follow_up.course import Visit, follow_lesion
-from cascadewarp.results.follow_up.page import follow_up_html
+from cascadewarp.results.follow_up.course import Course, Visit, follow_lesion
+from cascadewarp.results.follow_up.page import follow_up_html, reading_window
+from cascadewarp.results.follow_up.patch import Patch
 from cascadewarp.results.resampling import image_like
 from cascadewarp.worker.call import Call
 from cascadewarp.worker.conversion import image_arrays, outline_arrays, place, take_field, take_segments
+
+_SURROUNDINGS_MM = 25
 
 
 def follow_up(call: Call) -> None:
@@ -30,7 +34,8 @@ def follow_up(call: Call) -> None:
         return
     findings = courses[0].findings
     centers = [_listed(finding.center_mm) for finding in findings]
-    call.answer(outline_arrays(finding.outline for finding in findings), rows=courses[0].rows(), centers=centers)
+    outlines = outline_arrays(finding.outline for finding in findings)
+    call.answer(outlines, rows=courses[0].rows(), centers=centers, window=_window(courses[0]))
 
 
 def track(call: Call) -> None:
@@ -47,6 +52,15 @@ def ventilation(call: Call) -> None:
     image = motion.ventilation(_phases(call), call.session.studies(call.values["keys"])[0].image)
     values = sitk.GetArrayViewFromImage(image)
     call.answer(image_arrays("ventilation", image_like(np.where(values == 0, np.float32("nan"), values), image)))
+
+
+def _window(course: Course) -> tuple[float, float] | None:
+    """In which to read the lesion on the fixed image."""
+    visit, finding = next(each for each in zip(course.visits, course.findings) if each[0].deformation is None)
+    if finding.center_mm is None:
+        return None
+    around = Patch.around(visit.image, finding.center_mm, _SURROUNDINGS_MM, 0).values
+    return reading_window(around, hounsfield_offset(visit.image)) if around.size else None
 
 
 def _visit(call: Call, visit: dict[str, Any]) -> Visit:

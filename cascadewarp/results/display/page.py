@@ -42,8 +42,9 @@ _COLORS = (
 _CONTOURS = "Contours of the fixed image are orange, and those carried from the moving image blue."
 _GUIDES = "Guides steered the result, so they are no evidence of its accuracy."
 _TOLERANCES = (
-    "Tolerances are those of AAPM TG-132 (Brock et al., Med Phys 44:e43, 2017), with the longest side of a voxel in "
-    "either image. Landmarks and contours measure accuracy; similarity does not."
+    "Tolerances are those of Table III of AAPM TG-132 (Brock et al., Med Phys 44:e43, 2017). For distances that is the "
+    "longest side of a voxel, here in either image; the report expects 2 to 3 mm. For Dice it is 0.80 to 0.90, which "
+    "a structure that is small or has grown cannot reach. Landmarks and contours measure accuracy; similarity does not."
 )
 _DEFINITIONS = {
     "Before": "As the images' headers place them.",

@@ -32,6 +32,7 @@ _LESION_COLUMNS = {
     "status": "Status",
 }
 _MOST_SENTENCES = 5
+_LEAST_SURE_GROWTH_PERCENT = 15
 _DAYS_A_MONTH = 30.44
 
 
@@ -40,7 +41,11 @@ def volume_table(rows: list[dict[str, Any]]) -> Table:
 
 
 def lesion_table(rows: list[dict[str, Any]]) -> Table:
-    return _table(rows, _LESION_COLUMNS)
+    """With no more digits than a measurement has."""
+    spellings = {"volume_ml": spell_amount, "longest_diameter_mm": "{:.1f}".format}
+    spellings |= {"growth_percent": "{:+z.0f}".format, "doubling_days": "{:.0f}".format}
+    spelled = [row | {key: write(row[key]) for key, write in spellings.items() if row[key]} for row in rows]
+    return _table(spelled, _LESION_COLUMNS)
 
 
 def volume_notes(rows: list[dict[str, Any]]) -> list[str]:
@@ -86,7 +91,9 @@ def course_sentence(rows: list[dict[str, Any]]) -> str:
         days = None if last["days"] is None else last["days"] - first["days"]
         volumes = f"from {spell_amount(first['volume_ml'])} to {spell_amount(last['volume_ml'])} mL"
         sentences = [f"{name} {_change(last['growth_percent'], days)}, {volumes}."]
-        if (last["doubling_days"] or 0) > 0:
+        if 0 < abs(round(last["growth_percent"])) < _LEAST_SURE_GROWTH_PERCENT:
+            sentences.append("That is within the error of measurement.")
+        elif (last["doubling_days"] or 0) > 0 and round(last["growth_percent"]):
             sentences.append(f"Its volume doubles in {last['doubling_days']:.0f} days.")
     return " ".join(sentences + [f"Scan {row['scan']}: {row['status']}." for row in rows if not row["volume_ml"]])
 

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
+from scipy import ndimage
 
 from cascadewarp.errors import InputError
+from cascadewarp.files.segmentation import mask_of_same_volume
 from cascadewarp.files.segments import Segment
 from cascadewarp.files.voxels import index_to_lps_mm, voxel_mm3
 from cascadewarp.results.deformation import Deformation
@@ -66,8 +68,12 @@ def track(phases: Phases, segment: Segment) -> Track:
             outlines[phase], centers_mm[phase] = outline.mask, outline.center_mm
             continue
         carried_mm = deformation.carry_points(outline.points_mm, "moving")
-        outlines[phase] = _carried(outline.mask, deformation, grid_around(outline.mask, carried_mm, margin=3))
-        centers_mm[phase] = np.average(carried_mm, 0, values_at(deformation.jacobian, outline.points_mm)[:, 0])
+        ratios = values_at(deformation.jacobian, outline.points_mm)[:, 0]
+        shares = _carried(outline.mask, deformation, grid := grid_around(outline.mask, carried_mm, margin=3))
+        # Counted as they fall, coarse voxels would make the volume jump from phase to phase.
+        voxels = outline.size * float(ratios.mean()) / voxel_mm3(grid)
+        outlines[phase] = image_like(mask_of_same_volume(shares, voxels).astype(np.uint8), grid)
+        centers_mm[phase] = np.average(carried_mm, 0, ratios)
     return Track(segment.title, outlines, centers_mm, outline.center_mm)
 
 
@@ -88,15 +94,16 @@ def ventilation(phases: Phases, reference: sitk.Image) -> sitk.Image:
     return image_like(expansion, grid)
 
 
-def _carried(mask: sitk.Image, deformation: Deformation, grid: sitk.Image) -> sitk.Image:
+def _carried(mask: sitk.Image, deformation: Deformation, grid: sitk.Image) -> np.ndarray:
+    """The share of each voxel of `grid` that the mask covers in the phase."""
     if grid.GetNumberOfPixels() > _MOST_SOLVED_VOXELS:
-        return sitk.Resample(mask, grid, deformation.inverse.transform, sitk.sitkNearestNeighbor)
+        shares = sitk.Resample(mask, grid, deformation.inverse.transform, outputPixelType=sitk.sitkFloat32)
+        return sitk.GetArrayFromImage(shares)
     voxels = np.argwhere(np.ones(grid.GetSize()[::-1], bool))
     sources_mm = deformation.carry_points(transformed(index_to_lps_mm(grid), voxels), "fixed")
-    indices = transformed(np.linalg.inv(index_to_lps_mm(mask)), sources_mm).round().astype(int)
-    padded = np.pad(sitk.GetArrayViewFromImage(mask), 1)
-    values = padded[tuple((indices + 1).clip(0, np.subtract(padded.shape, 1)).T)]
-    return image_like(values.reshape(grid.GetSize()[::-1]), grid)
+    indices = transformed(np.linalg.inv(index_to_lps_mm(mask)), sources_mm)
+    values = ndimage.map_coordinates(sitk.GetArrayViewFromImage(mask), indices.T, np.float32, 1, "grid-constant")
+    return values.reshape(grid.GetSize()[::-1])
 
 
 def _volume_ml(mask: sitk.Image) -> float:

@@ -1,5 +1,7 @@
 """The size and the place of a segment, counted in its own voxels."""
 
+__lazy_modules__ = ["scipy"]
+
 from dataclasses import dataclass
 from functools import reduce
 from itertools import product

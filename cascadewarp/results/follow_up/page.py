@@ -32,7 +32,7 @@ def strip(course: Course) -> Image.Image:
             plane = Plane("axial", finding.center_mm, side_mm, _TILE_PIXELS)
             view = plane.view(visit.image)
             segments = [] if finding.outline is None else [Segment(finding.outline, 1)]
-            shades = gray(view, _window(view, hounsfield_offset(visit.image)))
+            shades = gray(view, reading_window(view, hounsfield_offset(visit.image)))
             sheet.paste(plane.picture(shades, [(plane.edges(segments), CONTOUR_RGBS[0])]), (left, 0))
         size: str = finding.status
         if finding.volume_ml:
@@ -107,7 +107,8 @@ def follow_up_html(courses: Sequence[Course], remarks: Sequence[str] = ()) -> st
     return document("Lesion follow-up", paragraphs(remarks) + "".join(sections) + paragraphs([method], "note"))
 
 
-def _window(view: np.ndarray, offset: float | None) -> tuple[float, float]:
+def reading_window(view: np.ndarray, offset: float | None) -> tuple[float, float]:
+    """Black and white for the values round a lesion, in an image with that `hounsfield_offset`."""
     values = view[np.isfinite(view)]
     if not values.size:
         return 0, 1
