@@ -150,6 +150,22 @@ def test_the_edge_of_a_small_field_of_view_does_not_pull(chest):
     assert errors_mm(result, move, positions(scan)[30:80][radius_mm[30:80] < 90][::500]).max() < 2
 
 
+def test_a_cone_beam_in_a_frame_of_its_own_is_found_by_its_interior():
+    grid = sitk.Image([120, 80, 40], sitk.sitkFloat32)
+    grid.SetSpacing([4, 4, 4])
+    x, y, _ = np.moveaxis(positions(grid) - (240, 160, 0), -1, 0)
+    rng = np.random.default_rng(0)
+    organs = 30 * np.sign(ndimage.gaussian_filter(rng.normal(size=x.shape), 3))
+    plan = like(np.where(np.hypot(x / 200, y / 135) < 1, organs, -1000), grid)
+    radius_mm = np.hypot(x - 50, y)
+    shading = 0.015 * radius_mm**2 - 250 + rng.normal(0, 25, x.shape)
+    cone_beam = like(np.where(radius_mm < 105, organs + shading, -1000), grid)[42:104, 9:71, 5:35]
+    shift_mm = np.array([400, -300, 250])
+    cone_beam.SetOrigin((cone_beam.GetOrigin() - shift_mm).tolist())
+    result = cascadewarp.register(cone_beam, plan, rigid_only=True)
+    assert errors_mm(result, sitk.TranslationTransform(3, shift_mm.tolist()), inner_points(cone_beam)).max() < 3
+
+
 def test_a_chest_stored_upside_down_is_found_and_reported(chest):
     move = rigid(chest, (2, -1, 177))
     result = cascadewarp.register(rescanned(chest, move, -1000), chest)

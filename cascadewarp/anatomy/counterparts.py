@@ -47,6 +47,16 @@ def without_gas(pair: ScanPair) -> ScanPair:
     return replace(pair, fixed=cleaned(pair.fixed), moving=cleaned(pair.moving))
 
 
+def interiors(pair: ScanPair) -> ScanPair:
+    """Coarse scans of the tissue alone, with no edge towards air or padding: a cone beam's rim looks just like skin."""
+
+    def interior(scan: Scan) -> Scan:
+        coarse = scan.intensity.no_finer_than(4)
+        return _without(replace(scan, intensity=coarse), (coarse.values < _GAS_BELOW).float())
+
+    return replace(pair, fixed=interior(pair.fixed), moving=interior(pair.moving))
+
+
 def without_changes(pair: ScanPair, aligned: Mapping) -> ScanPair:
     """A thick patch that is far brighter or darker, such as a cavity, does not count. For one contrast."""
     fixed, warped, overlap = pair.overlaid(aligned, 3)

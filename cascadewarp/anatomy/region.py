@@ -1,5 +1,7 @@
 """What one volume shows and how it was taken: from its header where that says, and else from its shape and values."""
 
+__lazy_modules__ = ["scipy"]
+
 import numpy as np
 import torch
 from scipy import ndimage

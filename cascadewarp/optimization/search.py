@@ -9,7 +9,7 @@ from torch import Tensor
 from cascadewarp.anatomy.scan import Scan, ScanPair
 from cascadewarp.tensors.arrays import to_array, to_tensor
 from cascadewarp.tensors.fields import squared_norm
-from cascadewarp.tensors.filters import standardize_locally
+from cascadewarp.tensors.filters import resize, standardize_locally
 from cascadewarp.tensors.mind import mind_ssc
 from cascadewarp.tensors.raster import Raster
 
@@ -57,5 +57,5 @@ def _features(scan: Scan, organs: Raster | None, pair: ScanPair, spacing_mm: flo
     features = standardize_locally(image.values, 3, noise=0.05) if pair.same_contrast else mind_ssc(image.values)
     if organs:
         features = torch.cat([features, 2 * organs.resized(image.shape).values], 1)
-    weight = scan.mask.resized(image.shape).values if scan.mask else torch.ones_like(image.values)
+    weight = resize(scan.weight_or_one, image.shape)
     return image.with_values(torch.cat([weight, weight * squared_norm(features), weight * features], 1))

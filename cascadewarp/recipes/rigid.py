@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from torch import Tensor
 
-from cascadewarp.anatomy.counterparts import within_fields_of_view
+from cascadewarp.anatomy.counterparts import interiors, within_fields_of_view
 from cascadewarp.anatomy.preparation import turned
 from cascadewarp.anatomy.scan import ScanPair
 from cascadewarp.anatomy.task import GENERAL
@@ -22,6 +22,7 @@ from cascadewarp.tensors.mapping import Mapping
 
 _COARSE_VOXELS = 12_000  # of the smaller scan
 _MOST_TURN_FOR_MIND_DEG = 25
+_POOR_BELOW = 0.6  # in agreement
 _TURN_LEAD = 0.12  # in agreement, that a turn needs over the headers' direction
 _PLAUSIBLE_PLACEMENT_MM = 25
 _PLACEMENT_LEAD = 0.25  # a share of the overlap
@@ -109,7 +110,7 @@ def _settings(term: TermFactory, *spacings_mm: float) -> Alignment:
 def _search(pair: ScanPair, spacing_mm: float) -> Tensor:
     """Upright, unless that matches poorly and a turn matches far better."""
     settings = _settings(by_contrast(), spacing_mm)
-    upright = find_pose(pair, settings)
+    upright = _upright(pair, settings)
     upright_agreement = agreement(pair, Mapping(upright), spacing_mm)
     if upright_agreement > (0.9 if pair.fixed.is_ct == pair.moving.is_ct else 0.6):
         return upright
@@ -120,6 +121,19 @@ def _search(pair: ScanPair, spacing_mm: float) -> Tensor:
     other = fit_linear(Objective(alike, spacing_mm, settings.terms), other, Rigid())
     lead = min(_TURN_LEAD, 0.3 * (1 - upright_agreement))
     return other if agreement(pair, Mapping(other), spacing_mm) > upright_agreement + lead else upright
+
+
+def _upright(pair: ScanPair, settings: Alignment) -> Tensor:
+    """By the whole scans or, if they match poorly, by what lies within their outlines, should that do better."""
+    (spacing_mm,) = settings.spacings_mm
+    by_whole = find_pose(pair, settings)
+    if agreement(pair, Mapping(by_whole), spacing_mm) > _POOR_BELOW:
+        return by_whole
+    inner = interiors(pair)
+    return max(
+        (by_whole, find_pose(inner, settings)),
+        key=lambda pose: sum(agreement(each, Mapping(pose), spacing_mm) for each in (pair, inner)),
+    )
 
 
 def _turned(pair: ScanPair, turn: np.ndarray) -> Tensor:
