@@ -34,7 +34,7 @@ from cascadewarp.tensors.raster import Raster
 _TONE_SPACING_MM = 3
 _WINDOW_SHARE = 0.45  # of the contrast between lung and mediastinum, to either side of 0
 _MATCH_SIGMA_MM = 14
-_LEAST_CORRELATION = 0.1  # of the ribs and vessels
+_LEAST_CORRELATION = 0.2  # of the ribs and vessels
 _MOST_STRETCH = 3  # area ratio, either way
 _HATCH_PIXELS = 9
 

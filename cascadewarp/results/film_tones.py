@@ -18,7 +18,8 @@ from cascadewarp.tensors.filters import blur, resize
 
 _BENDS = (-1, -1 / 3, 1 / 3, 1)  # where the tone curve may bend, in standard deviations of the chest's values
 _RIDGE = 0.02  # holds the curve straight and the shading flat, where the films do not say otherwise
-_ROBUST_ROUNDS = 2
+_ROBUST_ROUNDS = 4
+_SURROUNDINGS_WEIGHT = 0.25  # of the shoulders, the abdomen and the air, which steady the ends of the curve
 _BAND_SIGMAS_PIXELS = (1, 2.5, 6)
 _GAIN_LIMITS = (0.6, 1.1)  # as shares of the gain that makes a band equally strong in both films
 
@@ -60,12 +61,15 @@ def _broad_fit(
     fixed: Tensor, warped: Tensor, overlap: Tensor, lungs: Tensor, chest: Tensor
 ) -> tuple[np.ndarray, Tensor]:
     """The tone curve and the shading across the film, fitted together with a haze that is then left out."""
-    fixed, warped = (blur_within(film, overlap, 1.5) for film in (fixed, warped))
+    fixed, warped = (blur_within(film, overlap, 1) for film in (fixed, warped))
     x, y = identity_points(fixed.shape[2:], fixed.device).split(1, 1)
     haze = blur(lungs * torch.sigmoid(4 * (0.2 - warped)), 1)  # lung that the heart does not cover
     tones, shades = _curve_basis(warped), [torch.ones_like(x), x, y, x * x, x * y, y * y]
     ridges = [1e-6, *[_RIDGE] * len(_BENDS), 1e-6, *[_RIDGE] * (len(shades) - 1), 1e-4]
-    factors = _robust_fit([*tones, *shades, haze], fixed, chest, ridges)
+    soft = blur(lungs, 1.2)
+    off_outline = (1 - 3.6 * soft * (1 - soft)).square()  # there, a slight misregistration would pass for a tone
+    weight = chest * off_outline + _SURROUNDINGS_WEIGHT * overlap
+    factors = _robust_fit([*tones, *shades, haze], fixed, weight, ridges)
     return factors[: len(tones)], _weighted_sum(factors[len(tones) : -1], shades)
 
 
