@@ -14,6 +14,7 @@ from torch import nn
 from cascadewarp.errors import InputError
 from cascadewarp.networks.cabn import CABN, CABNArchitecture
 from cascadewarp.networks.layers import store_kernels_channels_last
+from cascadewarp.networks.likeness import Likeness, LikenessArchitecture
 from cascadewarp.networks.pcnet import PCNet, PCNetArchitecture
 from cascadewarp.networks.segmenter import Segmenter, SegmenterArchitecture
 from cascadewarp.networks.spots import SpotFinder, SpotFinderArchitecture
@@ -22,6 +23,7 @@ from cascadewarp.tensors.arrays import to_array, to_tensor
 FORMAT_VERSION = 1
 NETWORKS: dict[str, tuple[type[nn.Module], type]] = {
     "cabn": (CABN, CABNArchitecture),
+    "likeness": (Likeness, LikenessArchitecture),
     "pcnet": (PCNet, PCNetArchitecture),
     "segmenter": (Segmenter, SegmenterArchitecture),
     "spots": (SpotFinder, SpotFinderArchitecture),

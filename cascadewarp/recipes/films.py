@@ -7,7 +7,7 @@ from typing import Any
 
 from cascadewarp.anatomy.films import as_standard_film, without_nodules, without_shading
 from cascadewarp.anatomy.framing import cuts_off_lungs, oddly_proportioned, unstretched
-from cascadewarp.anatomy.likeness import MAYBE_TWO_BELOW, SURELY_TWO_BELOW, same_patient_log_odds
+from cascadewarp.anatomy.likeness import MAYBE_TWO_BELOW, SURELY_TWO_BELOW, likeness
 from cascadewarp.anatomy.mirroring import seems_mirrored
 from cascadewarp.anatomy.organs import focused_on_organs, shows_organs
 from cascadewarp.anatomy.scan import ScanPair
@@ -17,7 +17,7 @@ from cascadewarp.optimization.agreement import agreement
 from cascadewarp.optimization.deformable import Level, refine
 from cascadewarp.optimization.objective import Objective, Starts
 from cascadewarp.optimization.terms import LocalCorrelation, Term, TermFactory, organ_overlap
-from cascadewarp.options import SIDES, Options
+from cascadewarp.options import SIDES
 from cascadewarp.recipes import stages
 from cascadewarp.recipes.job import Criterion, Fit, Job, Recipe, Situation
 from cascadewarp.recipes.outlines import outline_doubts
@@ -104,21 +104,17 @@ def _fit(job: Job, films: ScanPair, alignment: Alignment) -> Fit:
 
 
 def _with_patients_judged(job: Job, situation: Situation, fit: Fit) -> Fit:
-    """The signs of a stranger need two whole chests, and hold for a mapping at the standard quality."""
-    films, options, mapping = fit.pair, job.options, fit.mapping
-    if options.patients != "auto" or not films.organ_features or _doubts(films):
+    """It takes two whole chests. The user's weights may be older than the likeness network, or lack it."""
+    films = fit.pair
+    if job.options.patients != "auto" or not films.organ_features or _doubts(films):
         return fit
-    is_steered = films.has_mask or job.start or options.weights
-    if not options.deforms or options.quality == "fast" or options.smoothness != Options.smoothness or is_steered:
-        plain = replace(job, options=Options(device=options.device), masks={}, start=None, progress=lambda *_: None)
-        standard = _fit_by_framing(plain)
-        films, mapping = standard.pair, standard.mapping
-    log_odds = same_patient_log_odds(films, mapping)
+    networks = job.with_shipped_weights().weights(TASK).networks | job.weights(TASK).networks
+    alike = likeness(films, networks["likeness"])
     identifiers_agree = situation.same_patient and not situation.assumed
-    if log_odds >= (SURELY_TWO_BELOW if identifiers_agree else MAYBE_TWO_BELOW):
+    if alike >= (SURELY_TWO_BELOW if identifiers_agree else MAYBE_TWO_BELOW):
         return fit
     doubt = "The chests differ in their ribs and vessels, so the films may show different people."
-    return replace(fit, doubts=(*fit.doubts, doubt), same_patient=False if log_odds < SURELY_TWO_BELOW else None)
+    return replace(fit, doubts=(*fit.doubts, doubt), same_patient=False if alike < SURELY_TWO_BELOW else None)
 
 
 def _deformed(job: Job, films: ScanPair, starts: Starts, is_whole: bool) -> tuple[str, Mapping]:

@@ -34,6 +34,7 @@ class Motion(Pose):
 class Augmentation(Pose):
     contrast: float = 1  # strength of the changes in tone curve, shading, sharpness and noise
     opacity_share: float = 0
+    disease_share: float = 0  # films only: haze, consolidation or effusion within the lungs' labels
     cut_share: float = 0  # a cut field of view
     foreign_share: float = 0  # patches with no counterpart in the other image, such as gas or a cavity
     negative_share: float = 0  # segmenter only
@@ -48,6 +49,7 @@ class Loss:
     labels: float = 1
     landmarks: float = 0  # per voxel of error
     cross_entropy: float = 1  # beside the Dice loss, within `labels`
+    steadiness: float = 0  # film segmenter only: of the outline, when disease is added to a view
     measure: str = "ncc"  # or "nmi"
     window_sigma_voxels: float = 2
     inside_labels_only: bool = False
@@ -81,6 +83,7 @@ class TrainingConfig:
     classes: list[list[int]] = field(default_factory=lambda: [[1]])  # the label numbers that make up each organ
     synthetic_share: float = 0  # pairs made of one case and a known deformation
     any_two_share: float = 0  # pairs made of any two cases
+    extra_outlined: int = 0  # segmenter only: beside each labeled image, so many more than one that it has outlined
     validation_share: float = 0.05
     checkpoint_steps: int = 250
     architecture: dict[str, Any] = field(default_factory=dict)
@@ -92,7 +95,7 @@ class TrainingConfig:
         if self.task not in TASKS or self.network not in NETWORKS:
             raise ValueError(f"task must be one of {', '.join(TASKS)}, and network one of {', '.join(NETWORKS)}")
         if self.network != "segmenter" and (self.network != "pcnet") != (TASKS[self.task].dimension == 2):
-            raise ValueError("cabn and spots are for chest-xray, and pcnet for the other tasks")
+            raise ValueError("cabn, likeness and spots are for chest-xray, and pcnet for the other tasks")
         if not all(isinstance(n, int) and n > 0 for n in (self.steps, self.batch_size, self.checkpoint_steps)):
             raise ValueError("steps, batch_size and checkpoint_steps must be positive whole numbers")
         if not 0 < len(self.classes) <= MAX_ORGANS:

@@ -14,6 +14,7 @@ from cascadewarp.networks.weights import Weights, build_network, load_weights, s
 from cascadewarp.recipes.catalog import TASKS
 from cascadewarp.training.config import TrainingConfig
 from cascadewarp.training.dataset import Dataset, digest_of, load_datasets
+from cascadewarp.training.likeness import LikenessObjective
 from cascadewarp.training.loop import Objective, StepReport, fit
 from cascadewarp.training.pairs import PairSource
 from cascadewarp.training.registration import RegistrationObjective
@@ -56,8 +57,8 @@ def _starting_weights(config: TrainingConfig, task: Task, device: torch.device) 
             networks[config.network] = build_network(config.network, architecture).to(device)
         except (TypeError, ValueError) as error:
             raise InputError(f"The config's architecture cannot be built ({error}); see docs/training.md.") from error
-    if config.network == "cabn" and "segmenter" not in networks:
-        raise InputError('CABN needs a lung segmenter; set start_from to "shipped", or to weights that have one.')
+    if config.network in ("cabn", "likeness") and "segmenter" not in networks:
+        raise InputError('It needs a lung segmenter; set start_from to "shipped", or to weights that have one.')
     if "segmenter" in networks and networks["segmenter"].architecture.classes != len(config.classes) + 1:
         organs = networks["segmenter"].architecture.classes - 1
         raise InputError(f"The segmenter outlines {organs} organs; list as many under classes in the config.")
@@ -85,6 +86,11 @@ def _objective(
         untrained = network.training  # loaded networks come ready to evaluate
         outlined = [] if untrained else with_outlines(unlabeled, network, spacing_mm, config)
         return SegmentationObjective(network, config, spacing_mm, shape, labeled, outlined, held_out.cases, device)
+
+    if config.network == "likeness":
+        assert segmenter is not None
+        data, held_out = (d.with_cases(with_outlines(d.cases, segmenter, spacing_mm, config)) for d in (data, held_out))
+        return LikenessObjective(network, config, spacing_mm, data, held_out, device)
 
     def source(part: Dataset) -> PairSource:
         if segmenter:

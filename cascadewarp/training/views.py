@@ -11,6 +11,7 @@ from cascadewarp.training.abdomen_phantom import paint
 from cascadewarp.training.augmentation import field_of_view, look_up, vary_appearance
 from cascadewarp.training.cases import Case
 from cascadewarp.training.config import TrainingConfig
+from cascadewarp.training.disease import with_lung_disease
 from cascadewarp.training.randomness import chance, pick
 
 
@@ -28,6 +29,8 @@ def draw_view(case: Case, points_mm: Tensor, spacing_mm: float, config: Training
         image = look_up(case.image, points_mm, pick(["zeros", "border"]))
         if chance(settings.random_contrast_share):
             image = _in_random_contrast(image, labels)
+        if settings.disease_share and len(shape) == 2 and chance(settings.disease_share):
+            image = with_lung_disease(image, (labels > 0).float(), spacing_mm)
     else:
         fine_points_mm = resize(points_mm, (shape[0], 2 * shape[1], 2 * shape[2]))
         image = paint(look_up(case.frame, fine_points_mm), spacing_mm)
