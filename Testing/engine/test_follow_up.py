@@ -72,6 +72,18 @@ def test_the_figures_follow_a_corrected_outline(visits):
     assert second["growth_percent"] == pytest.approx(100 * (second["volume_ml"] / first["volume_ml"] - 1), abs=1)
 
 
+def test_a_generous_outline_carries_over_to_the_other_scans(visits):
+    generous = Segment(ball(visits[2].image, 8.5, PLACE_MM), 1)
+    earlier, later = follow_lesion(visits[1:3], "Nodule", {1: generous}).rows()
+    assert later["volume_ml"] / earlier["volume_ml"] == pytest.approx(8, rel=0.1)
+
+
+def test_a_lesion_too_doubtful_where_it_was_clicked_is_still_measured_elsewhere():
+    thick, thin = (planted(tissue("liver", mm), PLACE_MM, mm, 55, noise=12)[0] for mm in (10, 16))
+    rows = follow_lesion([Visit(sitk.BinShrink(thick, [1, 1, 4])), Visit(thin)], "Lesion", {0: PLACE_MM}).rows()
+    assert [row["volume_ml"] for row in rows] == [None, pytest.approx(ball_ml(16), rel=0.1)]
+
+
 def test_a_lesion_that_a_study_cuts_off_or_cannot_place_has_no_volume(visits):
     again = visit(14, 600, (0, 0, 0))
     others = [replace(again, image=again.image[:, :, :end]) for end in (15, 26)] + [replace(again, registered=False)]

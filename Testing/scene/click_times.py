@@ -1,7 +1,8 @@
 """Times a first and a second click on Register, without the drawing, on Slicer's own libraries. Linux only.
 
-    python Testing/scene/click_times.py FIXED MOVING 512x512x400
+    python Testing/scene/click_times.py FIXED MOVING 512x512x400 [X,Y,Z]
 
+With the LPS coordinates of a lesion in FIXED, it also times a click on that.
 With PYTHONPATH set to the checkout of another version, it times that one.
 """
 
@@ -35,7 +36,7 @@ def clocks(worker):
     return np.array([time.perf_counter(), time.process_time() + sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")])
 
 
-def main(fixed, moving, size):
+def main(fixed, moving, size, lesionLps=None):
     scene, worker = newScene(), Worker()
     worker.warmUp()
     pair = [addImage(scene, resampled(path, list(map(int, size.split("x")))), "scan") for path in (fixed, moving)]
@@ -51,6 +52,12 @@ def main(fixed, moving, size):
         done = clocks(worker)
         times = np.array([done if shown is None else shown, done]) - began
         print(click, "click: overlay {:.1f} s ({:.1f} s of CPU), all images {:.1f} s ({:.1f})".format(*times.ravel()))
+    if lesionLps:
+        from CascadeWarpLib.jobs.followup import FollowUp  # which the first release lacks
+
+        began, point = clocks(worker), np.array(lesionLps.split(","), float) * (-1, -1, 1)
+        sentence = FollowUp(worker, pair[0]).atPoint(pair[0], point).wait().sentence
+        print("lesion: {:.1f} s ({:.1f} s of CPU).".format(*clocks(worker) - began), sentence)
     worker.stop()
 
 

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from cascadewarp.errors import InputError
 from cascadewarp.files.segments import Segment
+from cascadewarp.files.voxels import voxel_mm3
 from cascadewarp.results.deformation import Deformation
 from cascadewarp.results.follow_up.lesion import Lesion, outline_on
 from cascadewarp.results.follow_up.outline import Outline
@@ -23,6 +24,7 @@ type Mark = ArrayLike | Segment  # a point in the lesion, in LPS millimeters, or
 _LEAST_GROWTH_PERCENT = 0.5  # for a doubling time
 _WHOLLY_SEEN = 0.8
 _BRIDGED = "Part of its edge is hidden by a vessel or a wall, and was bridged."
+_THREADED = "A vessel touches it, and may add to so small a volume."
 
 
 @dataclass(frozen=True)
@@ -93,8 +95,8 @@ def follow_lesion(visits: Sequence[Visit], name: str, marks: Mapping[int, Mark])
     if not marks or not all(0 <= index < len(visits) for index in marks):
         raise InputError(f"Mark {name} on one of the {len(visits)} scans.")
     found = {index: _marked(visits[index].image, mark, f"{name} on scan {index + 1}") for index, mark in marks.items()}
-    start = found[next(iter(marks))]
-    scale = 1000 * start.volume_ml / start.lesion.volume_mm3 if start.lesion and start.volume_ml else 1
+    first_marked = next(iter(marks))
+    scale = _generosity(found[first_marked], visits[first_marked].image)
 
     # Outward from the marks, each study from the nearest one that shows the lesion, which is the most alike.
     for index in sorted(set(range(len(visits))) - set(marks), key=lambda each: min(abs(each - at) for at in marks)):
@@ -102,7 +104,7 @@ def follow_lesion(visits: Sequence[Visit], name: str, marks: Mapping[int, Mark])
         if not (guides and visits[index].registered):
             found[index] = Finding("not registered", note="The registration failed; mark the lesion on this scan.")
             continue
-        guide = min(guides, key=lambda at: (found[at].lesion is None, abs(at - index)))
+        guide = min(guides, key=lambda at: (found[at].lesion is None, not found[at].volume_ml, abs(at - index)))
         found[index] = _found_from(visits[guide], found[guide], visits[index], scale)
 
     first = min((index for index, finding in found.items() if finding.volume_ml), default=0)
@@ -118,13 +120,24 @@ def _marked(image: sitk.Image, mark: Mark, role: str) -> Finding:
         point_mm = np.asarray(mark, float)
         if point_mm.shape != (3,) or not within(image, point_mm[None])[0]:
             raise InputError(f"The point of {role} lies outside the image; give x, y and z in LPS millimeters.")
-        return _finding(image, lesion_at(image, point_mm), point_mm, 1)
+        sighting = lesion_at(image, point_mm)
+        return replace(_finding(image, sighting, point_mm, 1), lesion=sighting.lesion or sighting.doubtful)
     outline = Outline.of([mark])
     if outline is None or not within(image, outline.center_mm[None])[0]:
         raise InputError(f"The outline of {role} is empty, or lies outside the image; draw it on that scan.")
-    lesion = lesion_in_outline(image, outline.center_mm, outline.radius_mm).lesion
+    sighting = lesion_in_outline(image, outline.center_mm, outline.radius_mm)
     sizes = outline.size / 1000, outline.axial_diameter_mm
-    return Finding("outlined", outline.center_mm, *sizes, outline.mask, lesion=lesion)
+    return Finding("outlined", outline.center_mm, *sizes, outline.mask, lesion=sighting.lesion or sighting.doubtful)
+
+
+def _generosity(finding: Finding, image: sitk.Image) -> float:
+    """An outline's volume over the fitted one, as far as that is beyond the errors of the fit and of whole voxels."""
+    if finding.lesion is None or not finding.volume_ml:
+        return 1
+    excess = math.log(1000 * finding.volume_ml / finding.lesion.volume_mm3)
+    voxels = finding.lesion.volume_mm3 / voxel_mm3(image)
+    chance = 1.5 * math.hypot(finding.lesion.volume_error, 0.5 * voxels ** (-2 / 3))
+    return math.exp(math.copysign(max(abs(excess) - chance, 0), excess))
 
 
 def _found_from(guide: Visit, known: Finding, visit: Visit, scale: float) -> Finding:
@@ -147,7 +160,7 @@ def _finding(image: sitk.Image, sighting: Sighting, expected_mm: np.ndarray, sca
     if lesion := sighting.lesion:
         drawn = lesion.shape.scaled(scale)
         sizes = drawn.volume_mm3 / 1000, drawn.axial_diameter_mm
-        note = _BRIDGED if lesion.seen < _WHOLLY_SEEN else ""
+        note = _BRIDGED if lesion.seen < _WHOLLY_SEEN else _THREADED if lesion.is_small_on_a_vessel else ""
         return Finding("measured", lesion.center_mm, *sizes, outline_on(image, drawn), note, lesion)
     if sighting.status == "gone":
         return Finding("gone", expected_mm, 0.0, 0.0, note=f"Not seen: {sighting.reason}.")

@@ -26,6 +26,10 @@ class Lesion:
         return self.level - self.background
 
     @property
+    def is_small_on_a_vessel(self) -> bool:
+        return self.radius_mm < 5 and self.threaded > 0.38
+
+    @property
     def center_mm(self) -> np.ndarray:
         return self.shape.center_mm
 

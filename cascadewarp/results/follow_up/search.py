@@ -1,6 +1,6 @@
 """Finding a solid lesion: under a click, within an outline, or near where a registration says it should be."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -21,8 +21,8 @@ _VESSEL_RADIUS_MM, _FORK_RADIUS_MM = 3.8, 5  # of the largest in the lung but fo
 _MOST_BEYOND_IMAGE = 0.08
 _LEAST_SEEN = 0.63
 _LEAST_SLICES_ACROSS = 1.6
-# Against air the standard error is mostly the doubt about a nodule's density, which is set generously.
-_MOST_ERROR_AGAINST_AIR, _MOST_ERROR_IN_TISSUE = 0.16, 0.1
+# In a small lung nodule the standard error is mostly the doubt about its density, which is set generously.
+_MOST_ERROR, _MOST_ERROR_IF_SMALL = 0.1, 0.17
 _CONTRAST_OF_AIR_HU, _ENHANCED_BLOOD_HU = 400, 200
 
 
@@ -33,6 +33,7 @@ class Sighting:
     status: Literal["measured", "gone", "out of view", "unclear"]
     lesion: Lesion | None = None
     reason: str = ""  # why there is no lesion, as a clause
+    doubtful: Lesion | None = None  # one whose volume cannot be trusted, but by which it can be found elsewhere
 
 
 _OUT_OF_VIEW = Sighting("out of view", reason="the image does not show all of its place")
@@ -83,12 +84,14 @@ def lesion_again(known: Lesion, known_image: sitk.Image, image: sitk.Image, expe
 
     def is_alike(lesion: Lesion) -> bool:
         has_contrast = _CONTRAST_RATIOS[0] < lesion.contrast / contrast < _CONTRAST_RATIOS[1]
-        return has_contrast and abs(lesion.level - level) < 0.6 * abs(contrast)
+        if not (has_contrast and abs(lesion.level - level) < 0.6 * abs(contrast)):
+            return False
+        return not _was_beside(lesion, known.center_mm - expected_mm, known, known_image)
 
     radii_mm = RADII_MM[_LARGEST_GROWTH * known.radius_mm > RADII_MM]
     near = [each for each in lesions_near(image, expected_mm, radii_mm, reach_mm, signs) if distance(each) < 1]
     alike = list(filter(is_alike, near))
-    if likely := [each for each in alike if not _may_be_anatomy(each, known)]:
+    if likely := [each for each in alike if not _may_be_anatomy(each, known, expected_mm)]:
         return _judged(image, max(likely, key=lambda each: _quality(each) * np.exp(-(distance(each) ** 2))), _UNCLEAR)
 
     patch = Patch.around(image, expected_mm, known.radius_mm + 2, 0)
@@ -121,8 +124,21 @@ def _looks_like_vessel(found: Lesion) -> bool:
     return found.radius_mm < _SMALLEST_RADIUS_MM or (found.radius_mm < _FORK_RADIUS_MM and is_loose)
 
 
-def _may_be_anatomy(found: Lesion, known: Lesion) -> bool:
+def _was_beside(found: Lesion, to_known_mm: np.ndarray, known: Lesion, known_image: sitk.Image) -> bool:
+    """Whether the image of `known` shows the same thing beside it: a vessel, say, or another lesion."""
+    points_mm = found.center_mm + to_known_mm + 0.8 * found.radius_mm * LATTICE
+    apart_mm = points_mm[known.shape.outside_mm(points_mm) > 0]
+    if len(apart_mm) < 0.5 * len(points_mm):
+        return False
+    values = Patch.around(known_image, points_mm.mean(0), found.radius_mm + 2, 0).at(apart_mm)
+    return bool(np.mean((values - known.background) / known.contrast > 0.5) > 0.6)
+
+
+def _may_be_anatomy(found: Lesion, known: Lesion, expected_mm: np.ndarray) -> bool:
     """Where a lesion has gone, a piece of a vessel or a speck of noise is always near."""
+    is_in_place = np.linalg.norm(found.center_mm - expected_mm) < 2 and found.radius_mm > _SMALLEST_RADIUS_MM
+    if is_in_place and found.shape.elongation < 1.1 and found.volume_error < _MOST_ERROR_IF_SMALL:
+        return False
     is_as_before = (
         found.radius_mm > 0.75 * known.radius_mm
         and found.threaded < known.threaded + 0.25
@@ -134,15 +150,18 @@ def _may_be_anatomy(found: Lesion, known: Lesion) -> bool:
 
 
 def _may_be_remnant(found: Lesion, expected_mm: np.ndarray) -> bool:
-    is_in_place = np.linalg.norm(found.center_mm - expected_mm) < found.radius_mm + 0.5
-    return bool(is_in_place and found.radius_mm > _SMALLEST_RADIUS_MM and found.shape.elongation < 1.2)
+    """The rounder it is, the more loosely it may fit."""
+    is_in_place = np.linalg.norm(found.center_mm - expected_mm) < found.radius_mm
+    is_round = found.volume_error < np.interp(found.shape.elongation, (1.05, 1.15, 1.3), (0.25, 0.14, 0.05))
+    return bool(is_in_place and is_round and found.radius_mm > _SMALLEST_RADIUS_MM)
 
 
 def _fills_a_vessel(found: Lesion, level_hu: float) -> bool:
     """Whether a lump in the lung is hardly thicker than the vessel through it, whose outline it then takes."""
     is_tube = found.threaded > np.interp(found.shape.elongation, (1.2, 1.55), (0.85, 0.55))
     is_on_vessel = found.threaded > 0.6 and found.seen > 0.78  # and not on a wall
-    return bool(is_tube or (is_on_vessel and (level_hu > _ENHANCED_BLOOD_HU or found.radius_mm < _VESSEL_RADIUS_MM)))
+    has_taken_blood = level_hu > _ENHANCED_BLOOD_HU or found.unevenness > 0.07
+    return bool(is_tube or (is_on_vessel and (has_taken_blood or found.radius_mm < _VESSEL_RADIUS_MM)))
 
 
 def _quality(lesion: Lesion) -> float:
@@ -158,12 +177,13 @@ def _judged(image: sitk.Image, lesion: Lesion | None, otherwise: Sighting) -> Si
     offset = hounsfield_offset(image)
     against_air = offset is not None and abs(lesion.contrast) > _CONTRAST_OF_AIR_HU
     if lesion.seen < _LEAST_SEEN or (against_air and _fills_a_vessel(lesion, lesion.level + (offset or 0))):
-        return _MERGED
+        return replace(_MERGED, doubtful=lesion)
     slices_across = 2 * lesion.radius_mm / max(image.GetSpacing())
     if slices_across < _LEAST_SLICES_ACROSS and not against_air:  # no voxel then shows its level
-        return _TOO_SMALL
-    if lesion.volume_error > (_MOST_ERROR_AGAINST_AIR if against_air else _MOST_ERROR_IN_TISSUE):
-        return _TOO_SMALL if slices_across < 4 else _UNCLEAR
+        return replace(_TOO_SMALL, doubtful=lesion)
+    most_error = np.interp(lesion.radius_mm, (3.1, 3.8), (_MOST_ERROR_IF_SMALL, _MOST_ERROR))
+    if lesion.volume_error > (most_error if against_air else _MOST_ERROR):
+        return replace(_TOO_SMALL if slices_across < 4 else _UNCLEAR, doubtful=lesion)
     return Sighting("measured", lesion)
 
 
