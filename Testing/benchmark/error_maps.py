@@ -12,10 +12,9 @@ import cascadewarp
 from cascadewarp.anatomy.study import Study
 from cascadewarp.files.landmarks import read_landmark_pair
 from cascadewarp.files.tables import read_file_table
-from cascadewarp.results.itk_transform import to_transform
-from cascadewarp.training.randomness import uniform
+from cascadewarp.results.points import values_at
 from Testing.benchmark.calibration import coverage_and_auc
-from Testing.benchmark.known_pairs import random_rigid_mm
+from Testing.benchmark.known_pairs import wrong_start
 
 _GOOD_MM, _BAD_MM = 2, 5
 
@@ -33,11 +32,12 @@ def measure(tables: Annotated[list[Path], Argument(help="Pairs of volumes with l
             torch.manual_seed(seed)
             studies, (fixed_mm, moving_mm) = (Study(row["fixed"]), Study(row["moving"])), landmarks
             own = cascadewarp.register(*studies)
-            wrong = own.deformation.affine_mm @ random_rigid_mm(fixed_mm.mean(0), uniform(5, 20), uniform(15, 40))
-            misled = cascadewarp.register(*studies, start=to_transform(wrong, None), task="general", patients="same")
+            wrong = wrong_start(own.fixed, own.deformation.affine_mm, fixed_mm.mean(0))
+            misled = cascadewarp.register(*studies, start=wrong, task="general", patients="same")
             for result in (own, misled, cascadewarp.register(*studies, rigid_only=True)):
                 errors_mm = np.linalg.norm(result.deformation.carry_points(fixed_mm, "moving") - moving_mm, axis=1)
-                (default if result is own else poor).append((result.error_map.at(fixed_mm), errors_mm))
+                bounds_mm = values_at(result.error_map.raster, fixed_mm)[:, 0]  # as in the file: the edge goes on
+                (default if result is own else poor).append((bounds_mm, errors_mm))
                 outcomes.append((errors_mm.mean(), result.report.verdict == "ok"))
         figures = (coverage_and_auc(*np.concatenate(found, axis=1)) for found in (default, default + poor))
         print(f"| {table.stem} |", *(f"{covered:.0%} | {auc:.2f} |" for covered, auc in figures), flush=True)

@@ -3,14 +3,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import SimpleITK as sitk
+import torch
 from measures import array, inner_points, known_warp, like, moved
 from nilearn import datasets
 
 import cascadewarp
 from cascadewarp import Guides, correct
 from cascadewarp.anatomy.study import Study
+from cascadewarp.files.conversion import cube_to_lps_mm
 from cascadewarp.results.trust.assessment import judged_by_map
 from cascadewarp.results.trust.uncertainty import error_map
+from cascadewarp.tensors.raster import Raster
 
 
 def noisy(image, seed):
@@ -78,6 +81,29 @@ def test_the_verdict_follows_the_map(still, studies, shift_mm, verdict):
     deformation = shifted(still, shift_mm)
     errors = error_map(*studies, deformation, still.report)
     assert judged_by_map(replace(still.report, verdict="ok"), errors, deformation, {}).verdict == verdict
+
+
+def test_a_deformation_of_a_thin_slab_is_doubted_and_a_rigid_fit_of_it_is_not(still, studies):
+    slabs = [Study(study.image[:, :, 36:54]) for study in studies]
+    rigid = replace(shifted(still, 0), fixed_grid=slabs[0].image, moving_grid=slabs[1].image)
+    field = Raster(torch.zeros(1, 3, 4, 4, 4), cube_to_lps_mm(slabs[0].image))
+    report = replace(still.report, verdict="ok", warnings=())
+    plain, bent = (
+        judged_by_map(report, error_map(*slabs, each, report), each, {})
+        for each in (rigid, replace(rigid, field=field))
+    )
+    assert (plain.verdict, bent.verdict) == ("ok", "check")
+    assert "thin slab" in bent.warnings[0]
+
+
+def test_it_is_high_in_featureless_tissue_and_beyond_the_fixed_image(still, brain):
+    values = array(brain)
+    values[32:56, 46:70, 22:46] = values[32:56, 46:70, 22:46].mean()
+    flat = [Study(noisy(like(values, brain), seed)) for seed in (0, 1)]
+    errors = error_map(*flat, shifted(still, 0), still.report)
+    places = [(34, 58, 44), (66, 50, -40), (66, 50, 44)]
+    *unmatched, intact = errors.at(np.array([brain.TransformIndexToPhysicalPoint(place) for place in places]))
+    assert min(unmatched) > 5 > 2.5 > intact
 
 
 def test_only_what_is_within_the_masks_counts_for_the_verdict(still, studies):

@@ -27,9 +27,11 @@ _LEAST_OVERLAP = (0.4, 0.1)  # for ok, and for check
 _MOST_STRETCH = 12  # volume ratio, either way, at the 1st and 99th percentile near the organs
 _MOST_ELONGATION = 1.8
 _MOST_TURN_DEG = 40
-# On pairs made from training images, these passed no result over 5 mm off, and nine in ten of those within 2 mm.
-_MOST_MEAN_ERROR_MM = 2.75
-_MOST_LOCAL_ERROR_MM = 4  # in all but a tenth of the tissue
+# On pairs made from training images, about 19 in 20 results within 2 mm meet each of these.
+_MOST_MEAN_ERROR_MM = 2.6
+_MOST_LOCAL_ERROR_MM = 4.5  # in all but a tenth of the tissue
+_MOST_LOCAL_RIGID_ERROR_MM = 3  # the same without a deformation, in one contrast: there a high map is a visible miss
+_LEAST_DEPTH_MM = 50  # of the tissue that both images show; in a thinner slab, most deformations were over 4 mm off
 
 
 @dataclass(frozen=True)
@@ -101,12 +103,22 @@ def judged_by_map(report: Report, errors: ErrorMap, deformation: Deformation, ma
     if not counted.any():
         return report
     mean_mm, high_mm = likely_mm[counted].mean(), np.percentile(likely_mm[counted], 90)
-    if mean_mm <= _MOST_MEAN_ERROR_MM and high_mm <= _MOST_LOCAL_ERROR_MM:
+    is_plain = deformation.field is None and report.same_contrast
+    if mean_mm > _MOST_MEAN_ERROR_MM or high_mm > (_MOST_LOCAL_RIGID_ERROR_MM if is_plain else _MOST_LOCAL_ERROR_MM):
+        where = "Much" if mean_mm > _MOST_MEAN_ERROR_MM else "Part"
+        sentence = f"{where} of the image may be several millimeters off; the error map shows where."
+    elif deformation.field is not None and _depth_mm(points_mm) < _LEAST_DEPTH_MM * errors.scale:
+        sentence = "The images share only a thin slab, so motion across it may have been missed."
+    else:
         return report
-    where = "Much" if mean_mm > _MOST_MEAN_ERROR_MM else "Part"
-    sentence = f"{where} of the image may be several millimeters off; the error map shows where."
     verdict = max(report.verdict, "check", key=_GRADES.index)
     return replace(report, verdict=verdict, warnings=(*report.warnings, sentence))
+
+
+def _depth_mm(points_mm: np.ndarray) -> float:
+    """That of an even slab which spreads as little as the points do in their narrowest direction."""
+    covariance = np.cov(points_mm.T, bias=True)
+    return math.sqrt(12 * max(0, np.linalg.eigvalsh(covariance)[0]))
 
 
 def _in_mask(mask: sitk.Image, points_mm: np.ndarray) -> np.ndarray:

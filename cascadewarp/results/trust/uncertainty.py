@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from cascadewarp.anatomy.scan import ScanPair
 from cascadewarp.anatomy.study import Study
 from cascadewarp.files.conversion import cube_to_lps_mm
 from cascadewarp.hardware.threads import suitable_threads
@@ -28,11 +29,11 @@ QUANTILES = 0.5, 0.9
 # In working millimeters
 _SHOWN_MM = 0, 10
 _LEAST_MM, _MOST_MM = 0.2, 50
-_DISTORTION_MM = 0.5  # allowed for between any two real scans; pairs made from one image have none
 _NOTHING_TO_MATCH_MM = 15  # at least, in the air, beyond the other image, and in a cavity
 _PLACES_APART_MM = 40
 
 _UNMATCHED_BELOW = 0.5  # of the usual match
+_UNRESOLVED_SHARE = 0.4  # of its diagonal: nine tenths of a voxel lie within that of its center
 _MOST_CELLS = 250_000
 
 
@@ -48,8 +49,10 @@ class ErrorMap:
     _apart_mm: float
 
     def at(self, points_mm: np.ndarray) -> np.ndarray:
-        """At points of the fixed image, ``(count, dimension)`` in LPS."""
-        return values_at(self.raster, np.asarray(points_mm, float))[:, 0]
+        """At points of the fixed image, ``(count, dimension)`` in LPS. Beyond it there is nothing to match."""
+        points_mm = np.asarray(points_mm, float)
+        is_beyond = np.abs(transformed(np.linalg.inv(self.raster.cube_to_lps_mm), points_mm)).max(1) > 1
+        return np.maximum(values_at(self.raster, points_mm)[:, 0], is_beyond * _NOTHING_TO_MATCH_MM * self.scale)
 
     @property
     def shown_range(self) -> tuple[float, float]:
@@ -95,10 +98,11 @@ def error_map(fixed: Study, moving: Study, deformation: Deformation, report: Rep
     with suitable_threads(n, torch.device("cpu")):
         pair = plain_pair(fixed, moving, report)
         evidence = gather_evidence(pair, deformation)
-        cells = evidence.features
-        logarithms = predict(_calibration(n), cells.values[0].flatten(1).T).T.reshape(1, -1, *cells.shape)
+        cells = evidence.local
+        logarithms = predict(_calibration(n), cells.values[0].flatten(1).T, evidence.overall)
+        logarithms = logarithms.T.reshape(1, -1, *cells.shape)
         likely, bound = blur(logarithms, 0.6).exp_().clamp_(_LEAST_MM, _MOST_MM).split(1, 1)
-        bound = (bound.square() + _DISTORTION_MM**2).sqrt_()
+        bound = bound.square_().add_(_unresolved_mm(pair, deformation) ** 2).sqrt_()
         shared = evidence.tissue * evidence.seen
         unsupported = 1 - (3 * blur(evidence.tissue, 1)).clamp_(max=1) * (2 * evidence.seen).clamp(max=1)
         unmatched = (1 - evidence.match / _UNMATCHED_BELOW).clamp_(0, 1)
@@ -115,16 +119,25 @@ def error_map(fixed: Study, moving: Study, deformation: Deformation, report: Rep
     return ErrorMap(raster, deformation.distance_unit, scale, likely, shared * in_scan, _PLACES_APART_MM * fixed_mm)
 
 
-def predict(layers: list[Tensor], features: Tensor) -> Tensor:
-    """The logarithm of each of the `QUANTILES` of the error, from ``(count, feature)``."""
-    inner, inner_bias, outer, outer_bias = layers
-    return functional.linear(functional.linear(features, inner, inner_bias).tanh(), outer, outer_bias)
+def predict(layers: list[Tensor], local: Tensor, overall: Tensor) -> Tensor:
+    """The logarithm of each of the `QUANTILES` of the error, from ``(count, feature)`` and ``([count,] feature)``."""
+    local_weight, overall_weight, bias, outer, outer_bias = layers
+    hidden = functional.linear(local, local_weight) + functional.linear(overall, overall_weight, bias)
+    return functional.linear(functional.silu(hidden), outer, outer_bias)
+
+
+def _unresolved_mm(pair: ScanPair, deformation: Deformation) -> float:
+    """Where tissue deforms, a place is known only to within a voxel of the finer volume."""
+    if pair.dimension == 2 or deformation.field is None:
+        return 0
+    diagonal_mm = min(math.hypot(*grid.GetSpacing()) for grid in (deformation.fixed_grid, deformation.moving_grid))
+    return _UNRESOLVED_SHARE * diagonal_mm / pair.fixed.working_to_lps_mm[0, 0]
 
 
 @cache
 def _calibration(dimension: int) -> list[Tensor]:
     with np.load(CALIBRATION_FILE) as stored:
-        return [to_tensor(stored[f"{dimension}d_{number}"]) for number in range(4)]
+        return [to_tensor(stored[f"{dimension}d_{number}"]) for number in range(5)]
 
 
 def _shape_over(whole: Raster, cells: Raster) -> list[int]:
