@@ -22,11 +22,12 @@ _FRAME_CENTER = 0, -0.45
 _FINEST_MM = 1.5
 
 
-def likeness(films: ScanPair, network: Likeness) -> float:
-    """Of two outlined films, in standard deviations above that of strangers."""
+def likeness(films: ScanPair, network: Likeness, *, mirrored: bool = False) -> float:
+    """Of two outlined films, in standard deviations above that of strangers; with one of them `mirrored`, if asked."""
     side = network.architecture.side
-    chests = torch.cat([framed_chest(film.intensity, film.all_organs.values, side) for film in films.scans])
-    return float((network.table(chests)[0, 1] - network.stranger_mean) / network.stranger_deviation)
+    fixed, moving = (framed_chest(film.intensity, film.all_organs.values, side) for film in films.scans)
+    alike = network.table(torch.cat([fixed, moving.flip(3) if mirrored else moving]))[0, 1]
+    return float((alike - network.stranger_mean) / network.stranger_deviation)
 
 
 def framed_chest(film: Raster, lungs: Tensor, side: int) -> Tensor:

@@ -3,20 +3,28 @@
 from torch import Tensor
 from torch.nn import functional
 
+from cascadewarp.anatomy.likeness import likeness
 from cascadewarp.anatomy.scan import Scan, ScanPair
+from cascadewarp.networks.likeness import Likeness
 from cascadewarp.tensors.fields import identity_points, sample
 from cascadewarp.tensors.filters import resize, standardize_locally
 
 _SIDE = 16
 _REACH_DEVIATIONS = 1.8  # of the lungs' pixels from their center
 _OPPOSED_BELOW = -0.1  # correlation; two films of one patient have about 0.7
+_CLEAR_LEAD = 0.3  # in `likeness`; no mirrored film of a held-out patient had as much
 
 
-def seems_mirrored(pair: ScanPair) -> bool:
-    """Whether what differs between left and right, above all the heart, lies on opposite sides in two films."""
+def seems_mirrored(pair: ScanPair, network: Likeness) -> bool:
+    """Whether what differs between left and right, above all the heart, lies on opposite sides in two films.
+
+    Disease that changes sides does that too, so the films must not be clearly more alike as they are than mirrored.
+    """
     if pair.fixed.intensity.dimension != 2 or not pair.organ_features:
         return False
-    return bool(functional.cosine_similarity(_asymmetry(pair.fixed), _asymmetry(pair.moving)) < _OPPOSED_BELOW)
+    if functional.cosine_similarity(_asymmetry(pair.fixed), _asymmetry(pair.moving)) >= _OPPOSED_BELOW:
+        return False
+    return likeness(pair, network) < likeness(pair, network, mirrored=True) + _CLEAR_LEAD
 
 
 def _asymmetry(film: Scan) -> Tensor:

@@ -7,9 +7,7 @@ from typing import Any
 
 from cascadewarp.anatomy.films import as_standard_film, without_nodules, without_shading
 from cascadewarp.anatomy.framing import cuts_off_lungs, oddly_proportioned, unstretched
-from cascadewarp.anatomy.likeness import MAYBE_TWO_BELOW, SURELY_TWO_BELOW, likeness
-from cascadewarp.anatomy.mirroring import seems_mirrored
-from cascadewarp.anatomy.organs import focused_on_organs, shows_organs
+from cascadewarp.anatomy.organs import focused_on_organs
 from cascadewarp.anatomy.scan import ScanPair
 from cascadewarp.anatomy.task import Task
 from cascadewarp.hardware.threads import for_both, side_by_side
@@ -17,10 +15,9 @@ from cascadewarp.optimization.agreement import agreement
 from cascadewarp.optimization.deformable import Level, refine
 from cascadewarp.optimization.objective import Objective, Starts
 from cascadewarp.optimization.terms import LocalCorrelation, Term, TermFactory, organ_overlap
-from cascadewarp.options import SIDES
 from cascadewarp.recipes import stages
+from cascadewarp.recipes.film_doubts import with_doubts
 from cascadewarp.recipes.job import Criterion, Fit, Job, Recipe, Situation
-from cascadewarp.recipes.outlines import outline_doubts
 from cascadewarp.recipes.ribs import match_ribs
 from cascadewarp.recipes.stages import Alignment, Schedule, gaussian_level
 from cascadewarp.tensors.mapping import Mapping
@@ -61,11 +58,14 @@ _AFTER_RIBS = Schedule(
 _LINEAR = Alignment(spacings_mm=(3, 1.5), terms=_DETAIL)
 _NEARLY_LINEAR_MM = 1.2  # noise alone bends a film by less
 _CHECK_BELOW = 0.52
+_OUTLINED_CHECK_BELOW = 0.44  # lines and disease bring good pairs of bedside films down to this
 _SQUARES_LEAD = 0.03  # in agreement; a search over scales finds some patch that matches in any picture
 
 
 def register(job: Job, situation: Situation) -> Fit:
-    return _with_patients_judged(job, situation, _fit_by_framing(job))
+    # The user's weights may be older than the likeness network, or lack it.
+    networks = job.with_shipped_weights().weights(TASK).networks | job.weights(TASK).networks
+    return with_doubts(job, situation, _fit_by_framing(job), networks["likeness"])
 
 
 def _fit_by_framing(job: Job) -> Fit:
@@ -98,23 +98,10 @@ def _fit(job: Job, films: ScanPair, alignment: Alignment) -> Fit:
     if mapping.displacement is None and not (job.keeps_start or job.options.weights):
         mapping = stages.polish(job, films, mapping.affine, _LINEAR)
     mapping = stages.least_motion(job, films, mapping, _LINEAR, within_mm=_NEARLY_LINEAR_MM, least_gain=0.005)
-    criterion = Criterion(pair=films, spacing_mm=6, check_below=_CHECK_BELOW, failed_below=0.3)
-    doubts = *_doubts(films), *outline_doubts(job, films, mapping)
-    return Fit(pair=films, mapping=mapping, start=name, criteria=(criterion,), doubts=doubts, remarks=_remarks(films))
-
-
-def _with_patients_judged(job: Job, situation: Situation, fit: Fit) -> Fit:
-    """It takes two whole chests. The user's weights may be older than the likeness network, or lack it."""
-    films = fit.pair
-    if job.options.patients != "auto" or not films.organ_features or _doubts(films):
-        return fit
-    networks = job.with_shipped_weights().weights(TASK).networks | job.weights(TASK).networks
-    alike = likeness(films, networks["likeness"])
-    identifiers_agree = situation.same_patient and not situation.assumed
-    if alike >= (SURELY_TWO_BELOW if identifiers_agree else MAYBE_TWO_BELOW):
-        return fit
-    doubt = "The chests differ in their ribs and vessels, so the films may show different people."
-    return replace(fit, doubts=(*fit.doubts, doubt), same_patient=False if alike < SURELY_TWO_BELOW else None)
+    is_outlined = alignment is _WHOLE and films.organ_features and not films.has_mask
+    check_below = _OUTLINED_CHECK_BELOW if is_outlined else _CHECK_BELOW
+    criterion = Criterion(pair=films, spacing_mm=6, check_below=check_below, failed_below=0.3)
+    return Fit(pair=films, mapping=mapping, start=name, criteria=(criterion,))
 
 
 def _deformed(job: Job, films: ScanPair, starts: Starts, is_whole: bool) -> tuple[str, Mapping]:
@@ -159,26 +146,6 @@ def _starts(job: Job, films: ScanPair, alignment: Alignment) -> Starts:
     rough = replace(alignment, spacings_mm=alignment.spacings_mm[:1]) if options.deforms else alignment
     starts, by_network = side_by_side(lambda: stages.align(job, films, rough), lambda: predicted(squares))
     return starts | {"network": by_network}
-
-
-def _doubts(films: ScanPair) -> list[str]:
-    """Ways in which a wrong alignment can match as well as a right one."""
-    sides = dict(zip(SIDES, films.scans))
-    if unfit := [side for side, film in sides.items() if film.anatomy and not shows_organs(film, 100, 0.8)]:
-        return [f"The {side} image does not look like the task {TASK.name}." for side in unfit]
-    if cut := [side for side, film in sides.items() if cuts_off_lungs(film)]:
-        return [f"The {side} film cuts off part of the lungs." for side in cut]
-    return ["One film seems to be mirrored: the heart lies on opposite sides in the two."] * seems_mirrored(films)
-
-
-def _remarks(films: ScanPair) -> tuple[str, ...]:
-    remarks = []
-    for side, film in zip(SIDES, films.scans):
-        if film.inverted:
-            remarks.append(f"The {side} film was read as a negative.")
-        if film.quarter_turns:
-            remarks.append(f"The {side} film was turned by {90 * film.quarter_turns}° to stand upright.")
-    return tuple(remarks)
 
 
 def suits(job: Job, situation: Situation) -> bool:
