@@ -140,6 +140,8 @@ def test_the_chest_wall_follows_its_own_motion_and_not_the_lungs(chest):
     ribs, lungs = (array(fixed) > 300) & (cage > 1.15), (array(fixed) < -600) & (cage < 0.8)
     assert errors_mm(result, breath, positions(chest)[lungs][::300]).mean() < 1
     assert errors_mm(result, breath, positions(chest)[ribs][::40]).mean() < 2
+    heart_and_liver = (array(fixed) > -100) & (array(fixed) < 200) & (cage < 0.8) & (z > -0.8)
+    assert errors_mm(result, breath, positions(chest)[heart_and_liver][::100]).mean() < 5
 
 
 def test_the_edge_of_a_small_field_of_view_does_not_pull(chest):

@@ -29,7 +29,7 @@ def within_fields_of_view(pair: ScanPair, aligned: Mapping) -> ScanPair:
             share > _LEAST_HIDDEN_SHARE and blur(region, 2).amax() > 0.9
         )
         if is_cut and scan.padding is not None:
-            scan = replace(_without(scan, (blur(region, 4) > 0.02) * scan.padding), has_small_field=True)
+            scan = replace(without(scan, (blur(region, 4) > 0.02) * scan.padding), has_small_field=True)
         scans.append(scan)
     return replace(pair, fixed=scans[0], moving=scans[1])
 
@@ -42,7 +42,7 @@ def without_gas(pair: ScanPair) -> ScanPair:
             return scan
         coarse = scan.intensity.no_finer_than(4)
         air = coarse.with_values((coarse.values < _GAS_BELOW).float())
-        return _without(scan, air.values * (air.blurred(_POCKET_MM).values < 0.3))
+        return without(scan, air.values * (air.blurred(_POCKET_MM).values < 0.3))
 
     return replace(pair, fixed=cleaned(pair.fixed), moving=cleaned(pair.moving))
 
@@ -52,7 +52,7 @@ def interiors(pair: ScanPair) -> ScanPair:
 
     def interior(scan: Scan) -> Scan:
         coarse = scan.intensity.no_finer_than(4)
-        return _without(replace(scan, intensity=coarse), (coarse.values < _GAS_BELOW).float())
+        return without(replace(scan, intensity=coarse), (coarse.values < _GAS_BELOW).float())
 
     return replace(pair, fixed=interior(pair.fixed), moving=interior(pair.moving))
 
@@ -75,7 +75,7 @@ def _hidden_tissue(scan: Scan, other: Scan, to_other: Mapping) -> tuple[Tensor, 
     return hidden, float(hidden.sum() / (tissue - hidden).sum().clamp(min=1))
 
 
-def _without(scan: Scan, region: Tensor) -> Scan:
+def without(scan: Scan, region: Tensor) -> Scan:
     """`region` and a margin do not count, and take the values round them, so that they show no edge."""
     unseen = (blur(region, 1) > 0.08).float()
     shape, values = scan.intensity.shape, scan.intensity.values

@@ -3,19 +3,17 @@
 from dataclasses import replace
 from functools import partial
 
-from cascadewarp.anatomy.counterparts import without_gas
 from cascadewarp.anatomy.lungs import with_lungs
 from cascadewarp.anatomy.region import LEAST_LUNG_ML
 from cascadewarp.anatomy.scan import ScanPair
 from cascadewarp.anatomy.task import Task
-from cascadewarp.optimization.deformable import refine
 from cascadewarp.optimization.evidence import holds_up
 from cascadewarp.optimization.terms import LocalCorrelation, organ_overlap
 from cascadewarp.recipes import general, one_patient
+from cascadewarp.recipes.chest_wall import with_body
 from cascadewarp.recipes.job import Criterion, Fit, Job, Recipe, Situation
 from cascadewarp.recipes.outlines import outline_doubts
 from cascadewarp.recipes.rigid import Pose, find_rigid_pose, fine_rigid
-from cascadewarp.recipes.sliding import sliding_levels
 from cascadewarp.recipes.stages import (
     Alignment,
     Schedule,
@@ -25,7 +23,6 @@ from cascadewarp.recipes.stages import (
     polish,
     with_network,
 )
-from cascadewarp.tensors.mapping import Mapping
 
 TASK = Task(
     name="lung-ct", dimension=3, finest_spacing_mm=1.5, network_spacing_mm=3, ct_window_hu=(-1000, 300), lungs_only=True
@@ -47,9 +44,6 @@ _SCHEDULE = Schedule(
         gaussian_level(_TERMS, spacing_mm=1.5, control_spacing_mm=3, iterations=6, sigmas_cells=(2.5, 0.6)),
     ),
 )
-_ABDOMEN_FROM_MM = 100
-_SEAM_MM = 4  # the width over which the lungs' motion gives way to the body's
-_DRAG_MM = 25  # how far from the lungs their motion is a fair first guess of the body's
 
 
 def suits(job: Job, situation: Situation) -> bool:
@@ -77,7 +71,7 @@ def register(job: Job, situation: Situation) -> Fit:
         Criterion(pair=lungs, spacing_mm=6, check_below=0.7, failed_below=0.4),
         Criterion(pair=pose.pair, spacing_mm=6, check_below=0.4, failed_below=0.2),
     )
-    whole = _with_body(job, pose, lungs, mapping)
+    whole = with_body(job, pose, lungs, mapping)
     return Fit(pair=pose.pair, mapping=whole, start=name, criteria=criteria, doubts=outline_doubts(job, lungs, mapping))
 
 
@@ -96,33 +90,6 @@ def _lungs_lead(job: Job, pose: Pose, lungs: ScanPair) -> bool:
             if in_lungs < 0.5 * min(whole.mask.values.sum(), scan.anatomy.sampled_on(whole.mask).values.sum()):
                 return False
     return True
-
-
-def _with_body(job: Job, pose: Pose, lungs: ScanPair, mapping: Mapping) -> Mapping:
-    """A mapping of the whole scans: `mapping` in the lungs, and beyond them a fit of its own from the rigid pose."""
-    pair, outline = pose.pair, lungs.fixed.anatomy
-    assert outline is not None
-    rigid = lungs.from_patient(pair.to_patient(pose.mapping)[0]).affine
-    shape = lungs.fixed.intensity.shape_at(4) if mapping.displacement is None else mapping.displacement.shape[2:]
-    inner = pair.from_patient(*lungs.to_patient(mapping.after(rigid, shape)))
-    assert inner.displacement is not None
-    grid = pair.fixed.intensity.with_values(inner.displacement)
-    in_lungs = outline.sampled_on(grid)
-    free = (1 - 4 * in_lungs.blurred(_SEAM_MM).values).clamp_(min=0)
-    coarse = grid.at_spacing(10)
-    drag = (6 * in_lungs.resized(coarse.shape).blurred(_DRAG_MM).values).clamp_(max=1)
-    body = Mapping(inner.affine, pose.mapping.displacement_on(coarse.shape).lerp(coarse.values, drag))
-    if job.options.quality != "fast":
-        # A chest wall needs little detail; an abdomen below it needs all.
-        is_chest_alone = pair.fixed.intensity.extent_mm[0] < lungs.fixed.intensity.extent_mm[0] + _ABDOMEN_FROM_MM
-        _, body = refine(
-            without_gas(replace(pair, fixed=pair.fixed.weighted(free))),
-            {"lungs": body},
-            sliding_levels(pair, best=job.options.quality == "best")[: 2 if is_chest_alone else None],
-            job.options.smoothness,
-            lambda _: job.progress(0.93, "Fitting the chest wall"),
-        )
-    return Mapping(inner.affine, inner.displacement.lerp(body.displacement_on(grid.shape), free))
 
 
 RECIPE = Recipe(task=TASK, suits=suits, run=register)
