@@ -4,7 +4,7 @@ project(CascadeWarp)
 
 set(EXTENSION_HOMEPAGE "")
 set(EXTENSION_CONTRIBUTORS "CascadeWarp developers")
-set(EXTENSION_DESCRIPTION "One-click deformable registration of chest radiographs, lung CT, abdominal CT and MR, and brain MR.")
+set(EXTENSION_DESCRIPTION "One-click registration of chest radiographs, CT, MR and PET, with subtraction, fusion, lesion follow-up, 4D CT, and contours and dose carried back to DICOM.")
 set(EXTENSION_ICONURL "")
 set(EXTENSION_SCREENSHOTURLS "")
 set(EXTENSION_DEPENDS "PyTorch")

@@ -39,6 +39,14 @@ class PanelTest(ScriptedLoadableModuleTest):
         button.click()
         self.waitForJob()
 
+    def save(self, button: qt.QPushButton, path: Path) -> Path:
+        """Clicks a button that asks for a file, and answers in place of the dialog."""
+        from unittest import mock  # not at the top, which would slow the start of Slicer
+
+        with mock.patch.object(self.widget.desk, "askForFile", return_value=str(path)):
+            self.clickAndWait(button)
+        return path
+
     def clickAt(self, viewName: str, pointWorld: np.ndarray) -> None:
         """With the mouse, in a slice view."""
         view = self.view(viewName)

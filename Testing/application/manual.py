@@ -78,11 +78,6 @@ class Manual(clicking.PanelTest):
         slicer.util.setSliceViewerLayers(background=volume, fit=True)
         return volume
 
-    def save(self, button, name):
-        with mock.patch.object(self.widget.desk, "askForFile", return_value=str(self.folder / name)):  # the dialog
-            self.clickAndWait(button)
-        return self.folder / name
-
     def clickLesion(self, pointLps):
         self.showTab(self.ui.lesionButton)
         layouts.centerOn(point := pointLps * (-1, -1, 1))
@@ -132,7 +127,7 @@ class Manual(clicking.PanelTest):
         self.screenshot("films")
         self.widget.shortcuts["PgDown"].activated()
         self.assertEqual(self.widget.result.moving.GetName(), "PA 2024")
-        picture = np.array(Image.open(self.save(self.ui.pictureButton, "picture.png")).convert("L"))
+        picture = np.array(Image.open(self.save(self.ui.pictureButton, self.folder / "picture.png")).convert("L"))
         for third in np.array_split(picture[picture.shape[0] // 3 : -picture.shape[0] // 3], 3, axis=1):
             self.assertGreater(third.std(), 10)  # each view is in it
 
@@ -145,11 +140,13 @@ class Manual(clicking.PanelTest):
         volumesMl = self.clickLesion(NODULE_LPS)
         self.screenshot("lesion")
         np.testing.assert_allclose(volumesMl, np.pi / 6000 * np.array([8**3 / 0.97, 11**3 / 1.04, 15**3]), rtol=0.15)
-        self.assertIn("Its volume doubles", self.save(self.ui.lesionPageButton, "lesions.html").read_text("utf-8"))
+        self.assertIn(
+            "Its volume doubles", self.save(self.ui.lesionPageButton, self.folder / "lesions.html").read_text("utf-8")
+        )
 
         self.ui.showLesionButton.click()
         layouts.centerOn((-100, -120, 150))
-        page = self.save(self.ui.reportButton, "report.html").read_text("utf-8")
+        page = self.save(self.ui.reportButton, self.folder / "report.html").read_text("utf-8")
         slices = ["Axial, S 150 mm", "Coronal, P 120 mm", "Sagittal, L 100 mm"]
         self.assertEqual(sorted(re.findall("<h3>(.*?)</h3>", page)), slices)
 
