@@ -19,16 +19,8 @@ def assert_passes_in_slicer(script, module_folders, scratch):
     if sys.platform == "linux" and not os.environ.get("DISPLAY") and shutil.which("xvfb-run"):
         command = ["xvfb-run", "--auto-servernum", *command]
     environment = {"XDG_RUNTIME_DIR": str(scratch)} | os.environ  # without it Qt warns, and the log's icon is red
-    run = subprocess.run(
-        command,
-        cwd=scratch,
-        env=environment,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        timeout=900,
-        check=False,
-    )
-    output = run.stdout.decode(errors="replace")
+    run = subprocess.run(command, cwd=scratch, env=environment, capture_output=True, timeout=900, check=False)
+    output = (run.stdout + run.stderr).decode(errors="replace")
     assert run.returncode == 0, output
     assert "All checks passed" in output, output
     assert "Traceback" not in output, output  # Qt and VTK print an exception in a callback, and go on
