@@ -16,7 +16,7 @@ from CascadeWarpLib.jobs.job import Job
 from CascadeWarpLib.scene import choosing, guides, outlines
 from CascadeWarpLib.scene.results import Result
 from CascadeWarpLib.scene.review import worstPlaces
-from CascadeWarpLib.scene.views import View
+from CascadeWarpLib.scene.views import View, Viewpoint
 
 
 class CorrectTab:
@@ -129,7 +129,10 @@ class CorrectTab:
             return
         self._hideCross()
         if not layouts.isReading():
+            seen = [Viewpoint.of(view.mrmlSliceNode()).centerWorld for view in layouts.visibleViews()]
             self._review.toggleReading(result, self._review.shownView())
+            if self._visited and seen:  # the narrow views would else show the worst place at their edge, or not at all
+                layouts.centerOn(seen[0])
         self._clicks = {}
         guides.display(result)
         self._pointer.ask(self._onClick)

@@ -68,8 +68,8 @@ class ErrorMap:
         """Points of the fixed image, worst first and well apart, in tissue that both images show."""
         shared = blur(self._shared, 1)
         heights = to_array(blur(self.raster.values * self._shared, 1) / shared.clamp(min=1e-6))[0, 0]
-        margins = [3, 3] * self.raster.dimension  # of zeros, or the faces of the image would count as deep in tissue
-        depth = to_array(functional.pad(blur(functional.pad(self._shared, margins), 1), [-3] * len(margins)))[0, 0]
+        margins = [5, 5] * self.raster.dimension  # of zeros, or the faces of the image would count as deep in tissue
+        depth = to_array(functional.pad(blur(functional.pad(self._shared, margins), 2), [-5] * len(margins)))[0, 0]
         cells = np.argwhere((depth > 0) & (depth >= 0.9 * depth.max()))  # not on the skin, or at the edge of a field
         candidates_mm = self._centers_mm(cells[np.argsort(-heights[*cells.T], kind="stable")])
         places: list[np.ndarray] = []
