@@ -98,7 +98,7 @@ def test_a_deformation_of_a_thin_slab_is_doubted_and_a_rigid_fit_of_it_is_not(st
 
 def test_it_is_high_in_featureless_tissue_and_beyond_the_fixed_image(still, brain):
     values = array(brain)
-    values[32:56, 46:70, 22:46] = values[32:56, 46:70, 22:46].mean()
+    values[32:56, 46:70, 22:46] = 0.8 * values.max()  # a block of 48 mm, whose faces match
     flat = [Study(noisy(like(values, brain), seed)) for seed in (0, 1)]
     errors = error_map(*flat, shifted(still, 0), still.report)
     places = [(34, 58, 44), (66, 50, -40), (66, 50, 44)]

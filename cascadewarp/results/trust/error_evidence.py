@@ -5,6 +5,7 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 import torch
+from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
@@ -12,7 +13,7 @@ from cascadewarp.anatomy.counterparts import within_fields_of_view
 from cascadewarp.anatomy.scan import ScanPair
 from cascadewarp.results.deformation import Deformation
 from cascadewarp.results.trust.rivals import NOISE, rival_fields, rival_shifts
-from cascadewarp.tensors.arrays import to_tensor
+from cascadewarp.tensors.arrays import to_array, to_tensor
 from cascadewarp.tensors.correlation import weighted_mean
 from cascadewarp.tensors.fields import inside, sample, squared_norm
 from cascadewarp.tensors.filters import blur, gradient, resize, standardize_locally
@@ -27,6 +28,7 @@ _WINDOWS_MM = 6, 16  # Gaussian sigmas; at a coarse scale, one and two voxels
 _SLIP_WINDOWS_MM = 4, 9, 20
 _TISSUE_ABOVE = 0.05
 _LEAST_USUAL_MATCH = 0.3  # a pair that shares less fine detail, as PET and CT do, lacks it nowhere in particular
+_LEAST_SHARED_EDGES = 0.1  # round a cell: noise gives less, and a clear edge three times as much
 _SUMMARIZED = 4  # of a match's features, the first are also averaged over the whole image
 
 
@@ -37,6 +39,7 @@ class Evidence:
     tissue: Tensor  # from 0 in air to 1
     seen: Tensor  # from 0 where the moving image does not reach to 1
     match: Tensor  # of fine detail, as a share of what is usual in this pair
+    blank_mm: Tensor  # the distance from the nearest edge that both images show
 
 
 def gather_evidence(pair: ScanPair, deformation: Deformation) -> Evidence:
@@ -53,15 +56,20 @@ def gather_evidence(pair: ScanPair, deformation: Deformation) -> Evidence:
     def mean(values: Tensor) -> float:
         return float(weighted_mean(values, tissue * seen))
 
-    local, overall = [], []
+    local, overall, shared_edges = [], [], []
     for spacing_mm in np.geomspace(finest_mm, max(_COARSEST_MM, 2 * finest_mm), 3).tolist():
         products = _products(images.at_spacing(spacing_mm), pair.same_contrast)
         products = products.resized([min(sizes) for sizes in zip(products.shape, cells)])
+        shared_edges.append(products.values[:, :1])
         for voxels, window_mm in enumerate(_WINDOWS_MM, 1):
             sums = products.blurred(max(window_mm, voxels * spacing_mm)).no_finer_than(window_mm / 2).values
             local.append(resize(_match(sums, spacing_mm), cells))
         overall += map(mean, local[-1].split(1, 1)[:_SUMMARIZED])
-    match = local[0][:, :1] / overall[0] if overall[0] > _LEAST_USUAL_MATCH else torch.ones_like(seen)
+    match, blank_mm = torch.ones_like(seen), torch.zeros_like(seen)
+    if overall[0] > _LEAST_USUAL_MATCH:
+        match = local[0][:, :1] / overall[0]
+        is_blank = to_array(blur(resize(shared_edges[0], cells), 0.7))[0, 0] < _LEAST_SHARED_EDGES
+        blank_mm = to_tensor(ndimage.distance_transform_edt(is_blank, coarse.voxel_mm))[None, None]
 
     searched = images.resized(scan.shape_at(_SEARCHED_MM, most_voxels=_MOST_SEARCHED))
     shifts, shift_of_all = rival_shifts(searched, tissue * seen, pair.same_contrast)
@@ -78,7 +86,8 @@ def gather_evidence(pair: ScanPair, deformation: Deformation) -> Evidence:
     overall += [*shift_of_all, mean(slip[:, :1]), mean(slip[:, 4:5]), pair.same_contrast, deformation.field is None]
     overall += [mean(depth), np.log(1 + float((tissue * seen).sum()) * coarse.voxel_mm ** len(cells) / 1000)]
     overall += [np.log(finest_mm), *_voxel_sizes(pair, deformation)]
-    return Evidence(Raster(torch.cat(local, 1), pair.fixed.cube_to_lps_mm), to_tensor(overall), tissue, seen, match)
+    features = Raster(torch.cat(local, 1), pair.fixed.cube_to_lps_mm)
+    return Evidence(features, to_tensor(overall), tissue, seen, match, blank_mm)
 
 
 def _overlaid(pair: ScanPair, mapping: Mapping, spacing_mm: float) -> Raster:

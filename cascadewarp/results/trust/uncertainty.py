@@ -30,6 +30,7 @@ QUANTILES = 0.5, 0.9
 _SHOWN_MM = 0, 10
 _LEAST_MM, _MOST_MM = 0.2, 50
 _NOTHING_TO_MATCH_MM = 15  # at least, in the air, beyond the other image, and in a cavity
+_BLANK_MM = 4, 20  # between these distances from any edge, featureless tissue comes to count as a cavity does
 _PLACES_APART_MM = 40
 
 _UNMATCHED_BELOW = 0.5  # of the usual match
@@ -105,7 +106,12 @@ def error_map(fixed: Study, moving: Study, deformation: Deformation, report: Rep
         bound = bound.square_().add_(_unresolved_mm(pair, deformation) ** 2).sqrt_()
         shared = evidence.tissue * evidence.seen
         unsupported = 1 - (3 * blur(evidence.tissue, 1)).clamp_(max=1) * (2 * evidence.seen).clamp(max=1)
-        unmatched = (1 - evidence.match / _UNMATCHED_BELOW).clamp_(0, 1)
+        near_mm, far_mm = _BLANK_MM
+        unmatched = (
+            (1 - evidence.match / _UNMATCHED_BELOW)
+            .maximum((evidence.blank_mm - near_mm) / (far_mm - near_mm))
+            .clamp_(0, 1)
+        )
         bound = bound.maximum(unsupported.maximum(unmatched) * _NOTHING_TO_MATCH_MM)
 
         whole = Raster(torch.empty(1, 0, *fixed.image.GetSize()[::-1]), cube_to_lps_mm(fixed.image))
