@@ -151,12 +151,13 @@ def _traits(
     dimension: int, is_ct: bool, is_skull: bool, is_trunk: bool, hard: bool, scanner: Scanner | None
 ) -> list[str]:
     shares = {"rigid": 1 if is_skull else 0.12, "featureless": 0.2, "cut": 0.3}
-    traits = []
+    traits: list[str] = []
     if dimension == 3:
         shares |= {"thick": 0.55, "resection": 0.2, "phase": 0.4 * is_ct, "table": 1 if hard else 0.3}
         shares |= {"cut far": 0.75 * hard, "arms": is_trunk * (0.4 if hard else 0.08)}
         others = ["contrast"] * 3 + ["uptake", "uptake", "cone beam", "cone beam", "cone beam"] * is_ct
-        traits = [other] if (other := scanner or pick(others + [""] * 14)) else []
+        other: str = scanner or pick([*others, *[""] * 14])
+        traits = [other] if other else []
         shares["rigid"] = 0.6 if other == "uptake" else shares["rigid"]
     traits += [trait for trait, share in shares.items() if chance(share)]
     if "rigid" in traits:

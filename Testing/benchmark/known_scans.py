@@ -102,7 +102,7 @@ def with_arms(image: Raster, is_ct: bool) -> Raster:
     x, y, z = offsets_mm(wide).split(1, 1)
     values = wide.values * (x.abs() < image.extent_mm[2] / 2)
     occupied = to_array((values > 0.3).float().mean((0, 1, 2, 3))) > 0.15
-    side_mm = min(occupied.sum(), image.shape[2] + margin) * image.voxel_mm / 2
+    side_mm = min(int(occupied.sum()), image.shape[2] + margin) * image.voxel_mm / 2
     across_mm = x.abs() - side_mm - 25 + z * uniform(0, 0.15), y - uniform(-20, 50) + z * uniform(-0.2, 0.2)
     radii_mm = torch.hypot(*across_mm)
     tones = [0.55, 0.9, _MUSCLE, _FAT, 0] if is_ct else [0.8, 0.05, 0.35, 0.8, 0]

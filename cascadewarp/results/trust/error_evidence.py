@@ -56,7 +56,8 @@ def gather_evidence(pair: ScanPair, deformation: Deformation) -> Evidence:
     def mean(values: Tensor) -> float:
         return float(weighted_mean(values, tissue * seen))
 
-    local, overall, shared_edges = [], [], []
+    local, shared_edges = [], []
+    overall: list[float] = []
     for spacing_mm in np.geomspace(finest_mm, max(_COARSEST_MM, 2 * finest_mm), 3).tolist():
         products = _products(images.at_spacing(spacing_mm), pair.same_contrast)
         products = products.resized([min(sizes) for sizes in zip(products.shape, cells)])
