@@ -12,7 +12,8 @@ from cascadewarp.networks.likeness import Likeness
 from cascadewarp.tensors.fields import identity_points, sample
 from cascadewarp.tensors.raster import Raster
 
-# In standard deviations above the mean likeness of strangers.
+# In standard deviations above the mean likeness of strangers. Of held-out pairs, the first passed 92 % of one patient's
+# and 7 % of strangers', and the second all and 55 %.
 MAYBE_TWO_BELOW = 1.6
 SURELY_TWO_BELOW = 0.0
 
