@@ -135,7 +135,9 @@ def _starts(job: Job, films: ScanPair, alignment: Alignment) -> Starts:
             is_scored = is_fast and options.weights  # the user's own network
             return mappings[0] if is_scored else stages.polish(job, films, mappings[0].affine, alignment)
         mapping = stages.smoothed_away_from_organs(mappings[-1], films)
-        return mapping if is_fast else stages.smoothed(mapping, films, sigma_mm=14)
+        if is_fast and options.weights:
+            return mapping
+        return stages.smoothed(mapping, films, sigma_mm=10 if is_fast else 14)  # or its detail follows a new nodule
 
     if alignment is _PARTS:
         starts = stages.align(job, films, alignment)
