@@ -20,8 +20,8 @@ from CascadeWarpLib.application.measuretab import MeasureTab
 from CascadeWarpLib.application.phasesection import PhaseSection
 from CascadeWarpLib.application.resultlist import ResultList
 from CascadeWarpLib.application.reviewtab import ReviewTab
-from CascadeWarpLib.scene import choosing, colors, nodes, views
-from CascadeWarpLib.scene.results import Result
+from CascadeWarpLib.scene import choosing, colors, nodes, placement, views
+from CascadeWarpLib.scene.results import Result, allResults
 
 _SETTLE_MILLISECONDS = 200
 _NARROWEST_PIXELS = 320
@@ -84,7 +84,7 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self.addObserver(scene, scene.NodeRemovedEvent, self._onSceneChanged)
         if slicer.app.layoutManager() is not None:
             slicer.app.layoutManager().connect("layoutChanged(int)", self._onSceneChanged)
-        self._connectParameters()
+        self._onSceneImported()  # one may have been opened before the module
 
     def enter(self) -> None:
         self._onSceneSettled()
@@ -164,6 +164,8 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self._connectParameters()
         for volume in choosing.pictures(slicer.mrmlScene):
             colors.reapplyThreshold(volume)
+        for result in allResults(slicer.mrmlScene):
+            placement.restoreInterpolation(result)
 
     def _onSceneChanged(self, *_event: object) -> None:
         self._settleTimer.start(_SETTLE_MILLISECONDS)

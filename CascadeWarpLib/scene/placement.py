@@ -125,6 +125,12 @@ def fieldTransform(result: Result) -> slicer.vtkOrientedGridTransform | None:
     return next(filter(None, (transforms.findGridTransform(way, cells) for way in ways)), None)
 
 
+def restoreInterpolation(result: Result) -> None:
+    """Slicer reads every displacement field as cubic, so that a reopened result would be a little off."""
+    if result.transform.GetAttribute(_ATTRIBUTE) and (field := fieldTransform(result)) is not None:
+        field.SetInterpolationModeToLinear()
+
+
 def transformArrays(fixed: PlacedImage, moving: PlacedImage) -> dict[str, np.ndarray]:
     """The result's transform for the worker: as the engine made it, or as the user has since edited it."""
     if isEdited(fixed, moving):

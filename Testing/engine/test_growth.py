@@ -91,6 +91,13 @@ def test_a_new_lesion_is_not_mistaken_for_the_vessel_beside_it():
     assert growth_sentences(rows)[0].startswith("Label 1 is new, at 0.9")
 
 
+def test_a_faint_remnant_in_the_liver_is_not_called_gone():
+    result, on_fixed, _ = visit_pair("liver", (0, 0, 0), 0, 14)
+    faint = planted(result.moving, SHIFT_MM, 7, 85)[0]
+    (row,) = shifted_result(result.fixed, faint, SHIFT_MM).scored(on_fixed).report["volume_change"]
+    assert row["moving_ml"] is None
+
+
 def test_what_cannot_be_measured_is_left_empty_with_the_reason():
     result, on_fixed, _ = visit_pair("liver", (0, 0, 0), 10, 14)
     elsewhere = shifted_result(result.fixed, result.moving, (0, 0, 80))

@@ -19,7 +19,7 @@ from CascadeWarpLib.scene import carried, choosing, dicom, images, labels, place
 from CascadeWarpLib.scene.links import Links
 from CascadeWarpLib.scene.placement import Placed
 from CascadeWarpLib.scene.points import transformPoints
-from CascadeWarpLib.scene.results import Result
+from CascadeWarpLib.scene.results import Result, allResults
 
 
 def addFilms(scene):
@@ -128,6 +128,20 @@ def test_a_pair_gets_its_own_result_and_a_failed_run_leaves_the_good_one_within_
     failed = addKnownResult(fixed, first, report=REPORT | {"verdict": "failed"})
     assert choosing.listedResults(scene, 2) == [good, failed, other]
     assert (choosing.resultFor(fixed, first, failed), choosing.resultFor(fixed, first, other)) == (failed, good)
+
+
+def test_a_reopened_result_moves_points_exactly_as_before(scene, tmp_path):
+    result = addKnownResult(*addPair(scene, **GEOMETRIES["oblique volumes"]))
+    points = positions(addPoints(result.fixed))
+    (reopened,) = allResults(saveAndReload(scene, tmp_path))
+
+    def shiftMm():
+        moved = [transformPoints(each.transform.GetTransformFromParent(), points) for each in (result, reopened)]
+        return np.abs(moved[1] - moved[0]).max()
+
+    assert shiftMm() > 1e-3
+    placement.restoreInterpolation(reopened)
+    assert shiftMm() < 1e-4
 
 
 def nudge(result):

@@ -7,6 +7,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from cascadewarp.files.intensity import hounsfield_offset, sample_values
+from cascadewarp.results.follow_up import vessels
 from cascadewarp.results.follow_up.candidates import LATTICE, RADII_MM, lesions_near, settled_fit
 from cascadewarp.results.follow_up.lesion import Lesion
 from cascadewarp.results.follow_up.patch import Patch
@@ -16,14 +17,12 @@ from cascadewarp.results.points import within
 _LARGEST_GROWTH = 3.5  # in diameter
 _MISREGISTRATION_MM, _GROSS_MISREGISTRATION_MM = 5, 15
 _CONTRAST_RATIOS = 0.55, 2.5
-_SMALLEST_RADIUS_MM = 2
-_VESSEL_RADIUS_MM, _FORK_RADIUS_MM = 3.8, 5  # of the largest in the lung but for the hilum
 _MOST_BEYOND_IMAGE = 0.08
 _LEAST_SEEN = 0.63
 _LEAST_SLICES_ACROSS = 1.6
 # In a small lung nodule the standard error is mostly the doubt about its density, which is set generously.
 _MOST_ERROR, _MOST_ERROR_IF_SMALL = 0.1, 0.17
-_CONTRAST_OF_AIR_HU, _ENHANCED_BLOOD_HU = 400, 200
+_CONTRAST_OF_AIR_HU = 400
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ def lesion_at(image: sitk.Image, point_mm: np.ndarray) -> Sighting:
         each
         for each in lesions_near(image, point_mm, RADII_MM, 1.5, (1, -1))
         if each.shape.outside_mm(point_mm) < 1.5 and abs((clicked - each.level) / each.contrast) < 0.8
-        if not _is_vessel(each)
+        if not vessels.is_vessel(each)
     ]
     return _judged(image, max(holding, key=lambda each: abs(each.contrast) * _quality(each), default=None), _NOT_SOLID)
 
@@ -86,12 +85,12 @@ def lesion_again(known: Lesion, known_image: sitk.Image, image: sitk.Image, expe
         has_contrast = _CONTRAST_RATIOS[0] < lesion.contrast / contrast < _CONTRAST_RATIOS[1]
         if not (has_contrast and abs(lesion.level - level) < 0.6 * abs(contrast)):
             return False
-        return not _was_beside(lesion, known.center_mm - expected_mm, known, known_image)
+        return not vessels.was_beside(lesion, known.center_mm - expected_mm, known, known_image)
 
     radii_mm = RADII_MM[_LARGEST_GROWTH * known.radius_mm > RADII_MM]
     near = [each for each in lesions_near(image, expected_mm, radii_mm, reach_mm, signs) if distance(each) < 1]
     alike = list(filter(is_alike, near))
-    if likely := [each for each in alike if not _may_be_anatomy(each, known, expected_mm)]:
+    if likely := [each for each in alike if not vessels.may_be_anatomy(each, known, expected_mm)]:
         return _judged(image, max(likely, key=lambda each: _quality(each) * np.exp(-(distance(each) ** 2))), _UNCLEAR)
 
     patch = Patch.around(image, expected_mm, known.radius_mm + 2, 0)
@@ -101,67 +100,17 @@ def lesion_again(known: Lesion, known_image: sitk.Image, image: sitk.Image, expe
     left = 1 + (patch.at(expected_mm + 0.8 * known.radius_mm * LATTICE) - level) / contrast
     if not (abs(np.nanmedian(left)) < 0.45 and np.mean(left > 0.75) < 0.15):
         return _UNCLEAR
-    if any(_may_be_remnant(each, expected_mm) for each in alike):
+    at_its_middle = 1 + (np.nanmean(patch.at(expected_mm + 1.5 * LATTICE)) - level) / contrast
+    if at_its_middle > 0.35 and not _is_against_air(known_image, known):  # a faint spot, which no vessel explains
+        return _TOO_SMALL
+    if any(vessels.may_be_remnant(each, expected_mm) for each in alike):
         return _LIKE_A_VESSEL
     # A poor registration must not pass for a cure.
     sizes_mm = known.radius_mm * np.array([0.7, 1, 1.35])
     for each in lesions_near(image, expected_mm, sizes_mm, _GROSS_MISREGISTRATION_MM, signs):
-        if is_alike(each) and each.radius_mm > 0.6 * known.radius_mm and not _looks_like_vessel(each):
+        if is_alike(each) and each.radius_mm > 0.6 * known.radius_mm and not vessels.looks_like_vessel(each):
             return Sighting("unclear", reason="it is not at its place, but something like it lies nearby")
     return Sighting("gone", reason="its place looks like what surrounded it")
-
-
-def _is_vessel(found: Lesion) -> bool:
-    """Surely. A lesion half sunk in a wall also goes on at two sides, but less of its surface shows."""
-    is_thin = found.radius_mm < _FORK_RADIUS_MM
-    goes_on = found.threaded > np.interp(found.shape.elongation, (1.25, 1.35, 2), (1, 0.45, 0.15))
-    return bool(is_thin and found.seen > 0.7 and goes_on)
-
-
-def _looks_like_vessel(found: Lesion) -> bool:
-    """A knot of vessels is drawn out, or goes on at two sides, or fits a smooth lump only loosely."""
-    is_loose = found.volume_error > 0.1 or found.shape.elongation > 1.28 or found.threaded > 0.55
-    return found.radius_mm < _SMALLEST_RADIUS_MM or (found.radius_mm < _FORK_RADIUS_MM and is_loose)
-
-
-def _was_beside(found: Lesion, to_known_mm: np.ndarray, known: Lesion, known_image: sitk.Image) -> bool:
-    """Whether the image of `known` shows the same thing beside it: a vessel, say, or another lesion."""
-    points_mm = found.center_mm + to_known_mm + 0.8 * found.radius_mm * LATTICE
-    apart_mm = points_mm[known.shape.outside_mm(points_mm) > 0]
-    if len(apart_mm) < 0.5 * len(points_mm):
-        return False
-    values = Patch.around(known_image, points_mm.mean(0), found.radius_mm + 2, 0).at(apart_mm)
-    return bool(np.mean((values - known.background) / known.contrast > 0.5) > 0.6)
-
-
-def _may_be_anatomy(found: Lesion, known: Lesion, expected_mm: np.ndarray) -> bool:
-    """Where a lesion has gone, a piece of a vessel or a speck of noise is always near."""
-    is_in_place = np.linalg.norm(found.center_mm - expected_mm) < 2 and found.radius_mm > _SMALLEST_RADIUS_MM
-    if is_in_place and found.shape.elongation < 1.1 and found.volume_error < _MOST_ERROR_IF_SMALL:
-        return False
-    is_as_before = (
-        found.radius_mm > 0.75 * known.radius_mm
-        and found.threaded < known.threaded + 0.25
-        and found.shape.elongation < known.shape.elongation + 0.2
-        and found.volume_error < max(0.1, 2.5 * known.volume_error)
-    )
-    is_stump = found.radius_mm < min(_FORK_RADIUS_MM, 0.65 * known.radius_mm) and found.threaded > 0.35
-    return (_looks_like_vessel(found) or (is_stump and found.seen > 0.9)) and not is_as_before
-
-
-def _may_be_remnant(found: Lesion, expected_mm: np.ndarray) -> bool:
-    """The rounder it is, the more loosely it may fit."""
-    is_in_place = np.linalg.norm(found.center_mm - expected_mm) < found.radius_mm
-    is_round = found.volume_error < np.interp(found.shape.elongation, (1.05, 1.15, 1.3), (0.25, 0.14, 0.05))
-    return bool(is_in_place and is_round and found.radius_mm > _SMALLEST_RADIUS_MM)
-
-
-def _fills_a_vessel(found: Lesion, level_hu: float) -> bool:
-    """Whether a lump in the lung is hardly thicker than the vessel through it, whose outline it then takes."""
-    is_tube = found.threaded > np.interp(found.shape.elongation, (1.2, 1.55), (0.85, 0.55))
-    is_on_vessel = found.threaded > 0.6 and found.seen > 0.78  # and not on a wall
-    has_taken_blood = level_hu > _ENHANCED_BLOOD_HU or found.unevenness > 0.07
-    return bool(is_tube or (is_on_vessel and (has_taken_blood or found.radius_mm < _VESSEL_RADIUS_MM)))
 
 
 def _quality(lesion: Lesion) -> float:
@@ -174,9 +123,11 @@ def _judged(image: sitk.Image, lesion: Lesion | None, otherwise: Sighting) -> Si
         return otherwise
     if lesion.beyond_image > _MOST_BEYOND_IMAGE:
         return _OUT_OF_VIEW
-    offset = hounsfield_offset(image)
-    against_air = offset is not None and abs(lesion.contrast) > _CONTRAST_OF_AIR_HU
-    if lesion.seen < _LEAST_SEEN or (against_air and _fills_a_vessel(lesion, lesion.level + (offset or 0))):
+    if against_air := _is_against_air(image, lesion):
+        is_merged = vessels.fills_a_vessel(lesion, lesion.level + (hounsfield_offset(image) or 0))
+    else:
+        is_merged = lesion.threaded > 0.75
+    if is_merged or lesion.seen < _LEAST_SEEN:
         return replace(_MERGED, doubtful=lesion)
     slices_across = 2 * lesion.radius_mm / max(image.GetSpacing())
     if slices_across < _LEAST_SLICES_ACROSS and not against_air:  # no voxel then shows its level
@@ -185,6 +136,10 @@ def _judged(image: sitk.Image, lesion: Lesion | None, otherwise: Sighting) -> Si
     if lesion.volume_error > (most_error if against_air else _MOST_ERROR):
         return replace(_TOO_SMALL if slices_across < 4 else _UNCLEAR, doubtful=lesion)
     return Sighting("measured", lesion)
+
+
+def _is_against_air(image: sitk.Image, lesion: Lesion) -> bool:
+    return abs(lesion.contrast) > _CONTRAST_OF_AIR_HU and hounsfield_offset(image) is not None
 
 
 def _tone_change(source: sitk.Image, target: sitk.Image) -> tuple[float, float]:
