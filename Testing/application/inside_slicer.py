@@ -38,7 +38,7 @@ assert engineStarts(120), "with a pair, the engine must start ahead of the click
 sys.path.append(str(Path(CABNRegistration.__file__).parents[1] / "Testing" / "application"))
 modules = CABNRegistration, PCNetRegistration, importlib.import_module("manual")
 suite = unittest.TestSuite(map(unittest.defaultTestLoader.loadTestsFromModule, modules))
-outcome = unittest.TextTestRunner(verbosity=2).run(suite)
+outcome = unittest.TextTestRunner(sys.stdout, verbosity=2).run(suite)  # Slicer logs all of stderr as errors
 assert outcome.wasSuccessful()
 assert outcome.testsRun
 assert "torch" not in sys.modules
