@@ -44,12 +44,16 @@ def settled_fit(image: sitk.Image, guess: Shape, sign: int) -> Lesion | None:
     for _ in range(_MOST_FITS):
         if (lesion := fit_lesion(image, guess, sign, offset)) is None or lesion.radius_mm > _LARGEST_RADIUS_MM:
             return None
-        moved_mm = np.abs(guess.outside_mm(lesion.shape.beyond_surface(0)))
+        moved_mm = guess.outside_mm(lesion.shape.beyond_surface(0))
         if np.sqrt(np.mean(moved_mm**2)) < _SETTLED * lesion.radius_mm + 0.1:
             break
         guess = lesion.shape
+    return lesion if lesion and _is_solid(lesion) else None
+
+
+def _is_solid(lesion: Lesion) -> bool:
     is_compact = lesion.shape.elongation < _MOST_ELONGATION and lesion.unevenness < _MOST_UNEVENNESS
-    return lesion if is_compact and lesion.seen + lesion.beyond_image > _LEAST_SEEN else None
+    return is_compact and lesion.seen + lesion.beyond_image > _LEAST_SEEN
 
 
 def _is_within(ball: Shape, lesion: Lesion) -> bool:
