@@ -63,3 +63,8 @@ def test_weights_without_a_likeness_network_still_tell_patients_apart(films, str
     for moving, is_doubted in ((films[1], False), (stranger, True)):
         report = cascadewarp.register(films[0], moving, quality="fast", weights=tmp_path / "older.npz").report
         assert doubts_the_patient(report) is is_doubted
+
+
+def test_a_mirrored_film_of_the_same_patient_is_only_called_mirrored(films):
+    [warning] = cascadewarp.register(films[0], like(array(films[1])[:, ::-1], films[1]), quality="fast").report.warnings
+    assert "mirrored" in warning
