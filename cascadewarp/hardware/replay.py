@@ -50,10 +50,10 @@ class _Recorder:
             torch.ones(2, 2, device=device) @ torch.ones(2, 2, device=device)
 
     def record(self, step: Step, given: Tensor) -> tuple[torch.cuda.CUDAGraph, Tensor]:
-        graph = torch.cuda.CUDAGraph()
+        graph, pool = torch.cuda.CUDAGraph(), self._latest.pool() if self._latest else None
         with torch.cuda.stream(self._stream):
             with torch.inference_mode(False):  # it makes tensors that the caller's own graphs would share
-                graph.capture_begin(self._latest and self._latest.pool(), capture_error_mode="thread_local")
+                graph.capture_begin(pool, capture_error_mode="thread_local")
             try:
                 made = step(given)
             finally:

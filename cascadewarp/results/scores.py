@@ -122,7 +122,8 @@ def _unions(first: list[sitk.Image], second: list[sitk.Image], grid: sitk.Image)
     ends = starts + [mask.GetSize()[::-1] for mask in masks]
     unions = np.zeros((2, *ends.max(0)), bool)
     for number, (mask, start, end) in enumerate(zip(masks, starts, ends)):
-        unions[int(number >= len(first)), *map(slice, start, end)] |= sitk.GetArrayViewFromImage(mask) > 0
+        box = tuple(map(slice, start, end))
+        unions[int(number >= len(first))][box] |= sitk.GetArrayViewFromImage(mask) > 0
     return unions[0], unions[1]
 
 
