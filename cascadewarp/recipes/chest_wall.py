@@ -1,6 +1,5 @@
 """The body round a pair of fitted lungs. Heart and liver move with the lungs; spine and ribs slide past them."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
@@ -8,14 +7,14 @@ from torch import Tensor
 
 from cascadewarp.anatomy.counterparts import without, without_gas
 from cascadewarp.anatomy.scan import Scan, ScanPair
-from cascadewarp.optimization.agreement import agreement
-from cascadewarp.optimization.deformable import Level, refine
+from cascadewarp.optimization.deformable import refine
 from cascadewarp.optimization.linear import Rigid, fit_linear
 from cascadewarp.optimization.objective import Objective
 from cascadewarp.optimization.terms import LocalCorrelation
 from cascadewarp.recipes.job import Job
 from cascadewarp.recipes.rigid import Pose
 from cascadewarp.recipes.sliding import sliding_levels
+from cascadewarp.recipes.stages import best_after, refining
 from cascadewarp.tensors.filters import resize
 from cascadewarp.tensors.mapping import Mapping
 from cascadewarp.tensors.raster import Raster
@@ -47,23 +46,14 @@ def with_body(job: Job, pose: Pose, lungs: ScanPair, mapping: Mapping) -> Mappin
     )
     if job.options.quality != "fast":
         # The lungs' surface counts: it is all that shows how a featureless heart or liver has moved.
-        with_surface = replace(pair, fixed=pair.fixed.weighted((4 - in_lungs).clamp_(0, 1)))
+        steering = without_gas(replace(pair, fixed=pair.fixed.weighted((4 - in_lungs).clamp_(0, 1))))
         # A chest wall needs little detail; an abdomen below it needs all.
         is_chest_alone = pair.fixed.intensity.extent_mm[0] < lungs.fixed.intensity.extent_mm[0] + _ABDOMEN_FROM_MM
-        levels = sliding_levels(pair, best=job.options.quality == "best")[: 2 if is_chest_alone else None]
-        body = _refined(job, without_gas(with_surface), [sliding, body], levels)
-    return Mapping(inner.affine, body.displacement_on(grid.shape).lerp(inner.displacement, in_lungs.clamp_(max=1)))
-
-
-def _refined(job: Job, pair: ScanPair, starts: Sequence[Mapping], levels: Sequence[Level]) -> Mapping:
-    """The starts are judged more finely than they are first fitted: at that level, any rib matches any other."""
-
-    def fitted(start: Mapping, some: Sequence[Level]) -> Mapping:
+        first, *finer = sliding_levels(pair, best=job.options.quality == "best")[: 2 if is_chest_alone else None]
         job.progress(0.93, "Fitting the chest wall")
-        return refine(pair, {"lungs": start}, some, job.options.smoothness, on_step=lambda _: None)[1]
-
-    best = max((fitted(start, levels[:1]) for start in starts), key=lambda rough: agreement(pair, rough, 4))
-    return fitted(best, levels[1:])
+        rough = best_after(job, steering, {"ribs rest": sliding, "ribs follow": body}, first)
+        _, body = refine(steering, dict([rough]), finer, job.options.smoothness, refining(job))
+    return Mapping(inner.affine, body.displacement_on(grid.shape).lerp(inner.displacement, in_lungs.clamp_(max=1)))
 
 
 def _pose_of_wall(pose: Pose, lungs: ScanPair) -> Mapping:

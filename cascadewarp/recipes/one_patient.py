@@ -1,19 +1,18 @@
 """One patient, any part of the body: rigid first, and then only as much deformation as the images bear out."""
 
-from functools import partial
-
 import numpy as np
 
 from cascadewarp.anatomy.counterparts import without_gas
 from cascadewarp.anatomy.scan import ScanPair
 from cascadewarp.anatomy.task import GENERAL
 from cascadewarp.optimization.agreement import agreement
+from cascadewarp.optimization.deformable import refine
 from cascadewarp.optimization.evidence import gain, holds_up
 from cascadewarp.optimization.terms import by_contrast
 from cascadewarp.recipes.job import Criterion, Fit, Job, Situation
 from cascadewarp.recipes.rigid import Pose, find_rigid_pose, fine_rigid, resting_start
 from cascadewarp.recipes.sliding import sliding_levels, smoothing_levels
-from cascadewarp.recipes.stages import Alignment, choose_and_refine, distance_mm, placement, polish, with_network
+from cascadewarp.recipes.stages import Alignment, best_after, distance_mm, placement, polish, refining, with_network
 from cascadewarp.tensors.arrays import to_array
 from cascadewarp.tensors.mapping import Mapping
 
@@ -29,19 +28,22 @@ def register(job: Job, situation: Situation) -> Fit:
         return undeformed_fit(job, pose, fine_rigid(job, pose))
     pair, is_best = without_gas(pose.pair), options.quality == "best"
     rest_name, rest = resting_start(job, pose)
-    starts = with_network(job, pair, GENERAL, {rest_name: rest}, smoothing_mm=4)
-    # The shipped network alone falls short of a deep breath.
-    refined = partial(choose_and_refine, job, pair, even_if_fast=not options.weights)
     # The stiffness follows the evidence: it rises if the scans are unalike, as a cone beam is, or if little has moved.
     stiffness = _stiffening((_ALIKE_FROM / max(0.01, agreement(pair, pose.mapping, 4))) ** 2)
-    name, mapping = refined(starts, sliding_levels(pair, stiffness=stiffness)[:1])
+    starts = {rest_name: rest}
+    if stiffness == 1 or options.weights:  # our network has learned from scans that are alike
+        starts = with_network(job, pair, GENERAL, starts, smoothing_mm=4)
+    if options.quality == "fast" and options.weights:  # to be scored; ours alone falls short of a deep breath
+        name, mapping = [*starts.items()][-1]
+        return Fit(pair=pair, mapping=mapping, start=name, criteria=criteria(pose.pair))
+    name, mapping = best_after(job, pair, starts, sliding_levels(pair, stiffness=stiffness)[0])
     stiffness = max(stiffness, _stiffening(_LARGE_MOTION_MM / _largest_motion_mm(pair, mapping)))
     levels = sliding_levels(pair, stiffness=stiffness, best=is_best)[1:]
     if options.quality == "fast":
         levels = levels[:1]
     elif stiffness < 1.5 and pair.same_contrast and not pair.fixed.is_ct:
         levels = [*levels[:2], *smoothing_levels(pair, best=is_best)]
-    _, mapping = refined({name: mapping}, levels)
+    _, mapping = refine(pair, {name: mapping}, levels, options.smoothness, refining(job))
     is_near_pose = distance_mm(pair, pose.mapping, mapping) < 3
     simpler = pose.mapping if is_near_pose else rest
     found = gain(pair, simpler, mapping, 3)

@@ -1,6 +1,6 @@
 """The stages that recipes share: align, predict, refine, and keep the least motion. They know no recipe."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from cascadewarp.anatomy.scan import NEAR_ORGANS_MM, Scan, ScanPair
 from cascadewarp.anatomy.task import Task
+from cascadewarp.optimization.agreement import agreement
 from cascadewarp.optimization.deformable import Level, refine
 from cascadewarp.optimization.evidence import holds_up
 from cascadewarp.optimization.linear import Affine, MotionModel, Rigid, fit_linear, nearest_rigid
@@ -163,19 +164,26 @@ def smoothed_away_from_organs(mapping: Mapping, pair: ScanPair) -> Mapping:
     return Mapping(mapping.affine, smooth.lerp(vectors.values, resize(pair.fixed.near_organs, vectors.shape)))
 
 
-def choose_and_refine(
-    job: Job, pair: ScanPair, starts: Starts, levels: Sequence[Level], *, even_if_fast: bool = False
-) -> tuple[str, Mapping]:
+def refining(job: Job) -> Callable[[float], None]:
+    """Reports the share of the refinement that is done."""
+    return lambda done: job.progress(0.35 + 0.55 * done, "Refining")
+
+
+def choose_and_refine(job: Job, pair: ScanPair, starts: Starts, levels: Sequence[Level]) -> tuple[str, Mapping]:
     """The start that fits best, by name, refined if the options ask for that."""
     options = job.options
-    if options.deforms and (options.quality != "fast" or even_if_fast):
-        return refine(
-            pair, starts, levels, options.smoothness, lambda done: job.progress(0.35 + 0.55 * done, "Refining")
-        )
+    if options.deforms and options.quality != "fast":
+        return refine(pair, starts, levels, options.smoothness, refining(job))
     if len(starts) == 1 or options.weights:  # the user's own network is there to be scored, whatever it gives
         return [*starts.items()][-1]
     objective = Objective(pair, levels[0].spacing_mm, levels[0].terms)
     return max(starts.items(), key=lambda item: objective.fit(item[1]))
+
+
+def best_after(job: Job, pair: ScanPair, starts: Starts, level: Level) -> tuple[str, Mapping]:
+    """The start that does best at one coarse level, judged more finely: at that level, all ribs are alike."""
+    fits = [refine(pair, dict([start]), [level], job.options.smoothness, lambda _: None) for start in starts.items()]
+    return max(fits, key=lambda fit: agreement(pair, fit[1], level.spacing_mm / 2))
 
 
 def least_motion(
