@@ -169,7 +169,8 @@ def test_labels_and_landmarks_are_scored_before_and_after(result):
     report = result.scored(fixed, moving, points, targets).report
     unmoved = sitk.Resample(moving, fixed, sitk.Transform(), sitk.sitkNearestNeighbor)
     assert report["labels"]["dice_before"] == pytest.approx(dice(fixed, unmoved), abs=1e-4)
-    assert (report["labels"]["dice_after"], report["labels"]["hd95_after"]) == (1, 0)
+    assert report["labels"]["dice_after"] >= 0.9999  # single precision may settle a near tie otherwise than ITK
+    assert report["labels"]["hd95_after"] == 0
     assert report["landmarks"]["before"]["max"] == pytest.approx(
         np.linalg.norm(points - targets, axis=1).max(), abs=1e-3
     )
