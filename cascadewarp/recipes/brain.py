@@ -37,12 +37,9 @@ _COARSE = (
     _level(_terms(10), spacing_mm=4, control_spacing_mm=4, iterations=6, sigmas_cells=(1.5, 0.5)),
     _level(_terms(5), spacing_mm=2.4, control_spacing_mm=2.4, iterations=8, sigmas_cells=(1.2, 0.45)),
 )
-_fine = partial(_level, _terms(2.5), spacing_mm=1.3, control_spacing_mm=1.6, sigmas_cells=(1, 0.35))
-_finest = partial(_level, _terms(2), spacing_mm=1, control_spacing_mm=1.2, sigmas_cells=(1.2, 0.4))
-_SCHEDULE = Schedule(
-    standard=(*_COARSE, _fine(iterations=4), _finest(iterations=4)),
-    best=(*_COARSE, _fine(iterations=6), _finest(iterations=10)),
-)
+_FINE = _level(_terms(2.5), spacing_mm=1.45, control_spacing_mm=1.45, iterations=7, sigmas_cells=(0.8, 0.33))
+_FINEST = _level(_terms(2), spacing_mm=1, control_spacing_mm=1.2, iterations=10, sigmas_cells=(1.2, 0.4))
+_SCHEDULE = Schedule(standard=(*_COARSE, _FINE), best=(*_COARSE, _FINE, _FINEST))
 _STIFF = gaussian_level([LocalCorrelation], spacing_mm=4, control_spacing_mm=8, iterations=8, sigmas_cells=(1.5, 0.5))
 
 
