@@ -66,6 +66,11 @@ class Options:
         return not (self.rigid_only or self.affine_only)
 
     @property
+    def chooses_task(self) -> bool:
+        """By its name, or by weights that are for one."""
+        return self.task != "auto" or bool(self.weights)
+
+    @property
     def attainable_share(self) -> float:
         """Of the agreement between two images that refinement reaches."""
         return 0.6 if not self.deforms else 0.9 if self.quality == "fast" else 1

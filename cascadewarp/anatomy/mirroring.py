@@ -16,12 +16,10 @@ _CLEAR_LEAD = 0.3  # in `likeness`; no mirrored film of a held-out patient had a
 
 
 def seems_mirrored(pair: ScanPair, network: Likeness) -> bool:
-    """Whether what differs between left and right, above all the heart, lies on opposite sides in two films.
+    """Whether what differs between left and right, above all the heart, lies on opposite sides in two outlined films.
 
     Disease that changes sides does that too, so the films must not be clearly more alike as they are than mirrored.
     """
-    if pair.fixed.intensity.dimension != 2 or not pair.organ_features:
-        return False
     if functional.cosine_similarity(_asymmetry(pair.fixed), _asymmetry(pair.moving)) >= _OPPOSED_BELOW:
         return False
     return likeness(pair, network) < likeness(pair, network, mirrored=True) + _CLEAR_LEAD

@@ -61,8 +61,7 @@ def is_shown(job: Job) -> bool:
 
 
 def suits(job: Job, situation: Situation) -> bool:
-    chosen = job.options.task != "auto" or job.options.weights
-    return _outlined(job) is not None if chosen else situation.region == "abdomen" and is_shown(job)
+    return _outlined(job) is not None if job.options.chooses_task else situation.region == "abdomen" and is_shown(job)
 
 
 def register(job: Job, situation: Situation) -> Fit:

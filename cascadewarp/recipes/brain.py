@@ -48,7 +48,7 @@ def suits(job: Job, situation: Situation) -> bool:
         return False
     if situation.region == "head" and situation.modalities == ("MR", "MR"):
         return True
-    if job.options.task == "auto" and not job.options.weights:
+    if not job.options.chooses_task:
         return False
     return situation.region not in ("chest", "abdomen") and _outlined(job) is not None
 

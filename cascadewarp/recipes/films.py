@@ -94,23 +94,23 @@ def _fit_by_framing(job: Job) -> Fit:
 def _fit(job: Job, films: ScanPair, alignment: Alignment) -> Fit:
     films, finder = job.masked(films), job.weights(TASK).networks.get("spots")
     steering = focused_on_organs(without_nodules(films, finder) if finder else films, weight_elsewhere=0.15)
-    name, mapping = _deformed(job, steering, _starts(job, steering, alignment), is_whole=alignment is _WHOLE)
+    is_outlined = alignment is _WHOLE and bool(films.organ_features) and not films.has_mask
+    name, mapping = _deformed(job, steering, _starts(job, steering, alignment), is_outlined)
     if mapping.displacement is None and not (job.keeps_start or job.options.weights):
         mapping = stages.polish(job, films, mapping.affine, _LINEAR)
     mapping = stages.least_motion(job, films, mapping, _LINEAR, within_mm=_NEARLY_LINEAR_MM, least_gain=0.005)
-    is_outlined = alignment is _WHOLE and films.organ_features and not films.has_mask
     check_below = _OUTLINED_CHECK_BELOW if is_outlined else _CHECK_BELOW
     criterion = Criterion(pair=films, spacing_mm=6, check_below=check_below, failed_below=0.3)
     return Fit(pair=films, mapping=mapping, start=name, criteria=(criterion,))
 
 
-def _deformed(job: Job, films: ScanPair, starts: Starts, is_whole: bool) -> tuple[str, Mapping]:
+def _deformed(job: Job, films: ScanPair, starts: Starts, is_outlined: bool) -> tuple[str, Mapping]:
     """The start that fits best, by name, refined if the options ask for that: outlines, edges, ribs, then detail."""
     options = job.options
     if not options.deforms or options.quality == "fast":
         return stages.choose_and_refine(job, films, starts, [_BY_SHADES])
     name, mapping = Objective(films, _BY_SHADES.spacing_mm, _BY_SHADES.terms).choose(starts)
-    first = _BY_OUTLINES if is_whole and films.organ_features and not films.has_mask else _BY_SHADES
+    first = _BY_OUTLINES if is_outlined else _BY_SHADES
 
     def refined(start: Mapping, levels: Sequence[Level], done_before: float) -> Mapping:
         def on_step(done: float) -> None:
@@ -151,7 +151,7 @@ def _starts(job: Job, films: ScanPair, alignment: Alignment) -> Starts:
 
 
 def suits(job: Job, situation: Situation) -> bool:
-    return situation.modalities == ("X-ray", "X-ray") or job.options.task != "auto" or bool(job.options.weights)
+    return situation.modalities == ("X-ray", "X-ray") or job.options.chooses_task
 
 
 RECIPE = Recipe(task=TASK, suits=suits, run=register)

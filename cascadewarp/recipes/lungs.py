@@ -47,8 +47,8 @@ _SCHEDULE = Schedule(
 
 
 def suits(job: Job, situation: Situation) -> bool:
-    is_plausible = situation.region == "chest" or job.options.task != "auto" or job.options.weights
-    return bool(is_plausible) and all(sum(scan.organ_sizes) >= LEAST_LUNG_ML for scan in _lungs(job).scans)
+    is_plausible = situation.region == "chest" or job.options.chooses_task
+    return is_plausible and all(sum(scan.organ_sizes) >= LEAST_LUNG_ML for scan in _lungs(job).scans)
 
 
 def register(job: Job, situation: Situation) -> Fit:

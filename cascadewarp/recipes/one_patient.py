@@ -12,7 +12,16 @@ from cascadewarp.optimization.terms import by_contrast
 from cascadewarp.recipes.job import Criterion, Fit, Job, Situation
 from cascadewarp.recipes.rigid import Pose, find_rigid_pose, fine_rigid, resting_start
 from cascadewarp.recipes.sliding import sliding_levels, smoothing_levels
-from cascadewarp.recipes.stages import Alignment, best_after, distance_mm, placement, polish, refining, with_network
+from cascadewarp.recipes.stages import (
+    Alignment,
+    best_after,
+    choose_and_refine,
+    distance_mm,
+    placement,
+    polish,
+    refining,
+    with_network,
+)
 from cascadewarp.tensors.arrays import to_array
 from cascadewarp.tensors.mapping import Mapping
 
@@ -33,10 +42,11 @@ def register(job: Job, situation: Situation) -> Fit:
     starts = {rest_name: rest}
     if stiffness == 1 or options.weights:  # our network has learned from scans that are alike
         starts = with_network(job, pair, GENERAL, starts, smoothing_mm=4)
+    coarsest = sliding_levels(pair, stiffness=stiffness)[0]
     if options.quality == "fast" and options.weights:  # to be scored; ours alone falls short of a deep breath
-        name, mapping = [*starts.items()][-1]
+        name, mapping = choose_and_refine(job, pair, starts, [coarsest])
         return Fit(pair=pair, mapping=mapping, start=name, criteria=criteria(pose.pair))
-    name, mapping = best_after(job, pair, starts, sliding_levels(pair, stiffness=stiffness)[0])
+    name, mapping = best_after(job, pair, starts, coarsest)
     stiffness = max(stiffness, _stiffening(_LARGE_MOTION_MM / _largest_motion_mm(pair, mapping)))
     levels = sliding_levels(pair, stiffness=stiffness, best=is_best)[1:]
     if options.quality == "fast":

@@ -110,8 +110,7 @@ def _settings(term: TermFactory, *spacings_mm: float) -> Alignment:
 def _search(pair: ScanPair, spacing_mm: float) -> Tensor:
     """Upright, unless that matches poorly and a turn matches far better."""
     settings = _settings(by_contrast(), spacing_mm)
-    upright = _upright(pair, settings)
-    upright_agreement = agreement(pair, Mapping(upright), spacing_mm)
+    upright, upright_agreement = _upright(pair, settings)
     if upright_agreement > (0.9 if pair.fixed.is_ct == pair.moving.is_ct else 0.6):
         return upright
     # MIND fails under a large turn, so two scans of one modality are tried as if they shared a contrast.
@@ -123,17 +122,19 @@ def _search(pair: ScanPair, spacing_mm: float) -> Tensor:
     return other if agreement(pair, Mapping(other), spacing_mm) > upright_agreement + lead else upright
 
 
-def _upright(pair: ScanPair, settings: Alignment) -> Tensor:
-    """By the whole scans or, if they match poorly, by what lies within their outlines, should that do better."""
+def _upright(pair: ScanPair, settings: Alignment) -> tuple[Tensor, float]:
+    """A pose and its agreement: by the whole scans or, if they match poorly, by their interiors, if that is better."""
     (spacing_mm,) = settings.spacings_mm
-    by_whole = find_pose(pair, settings)
-    if agreement(pair, Mapping(by_whole), spacing_mm) > _POOR_BELOW:
+
+    def posed_by(scans: ScanPair) -> tuple[Tensor, float]:
+        pose = find_pose(scans, settings)
+        return pose, agreement(pair, Mapping(pose), spacing_mm)
+
+    by_whole = posed_by(pair)
+    if by_whole[1] > _POOR_BELOW:
         return by_whole
     inner = interiors(pair)
-    return max(
-        (by_whole, find_pose(inner, settings)),
-        key=lambda pose: sum(agreement(each, Mapping(pose), spacing_mm) for each in (pair, inner)),
-    )
+    return max(by_whole, posed_by(inner), key=lambda found: found[1] + agreement(inner, Mapping(found[0]), spacing_mm))
 
 
 def _turned(pair: ScanPair, turn: np.ndarray) -> Tensor:

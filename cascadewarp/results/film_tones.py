@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from cascadewarp.tensors.arrays import to_array
-from cascadewarp.tensors.correlation import weighted_mean
+from cascadewarp.tensors.correlation import mean_and_deviation, weighted_mean
 from cascadewarp.tensors.fields import identity_points
 from cascadewarp.tensors.filters import blur, resize
 
@@ -112,5 +112,5 @@ def _weighted_sum(factors: np.ndarray, pictures: list[Tensor]) -> Tensor:
 
 
 def _center_and_spread(film: Tensor, weight: Tensor) -> tuple[float, float]:
-    center = float(weighted_mean(film, weight))
-    return center, float(weighted_mean((film - center).square(), weight).sqrt()) or 1
+    center, spread = mean_and_deviation(film, weight)
+    return center, spread or 1

@@ -13,6 +13,12 @@ def weighted_mean(values: Tensor, weight: Tensor) -> Tensor:
     return (values.mean(1, keepdim=True) * weight).flatten(1).sum(1) / weight.flatten(1).sum(1).clamp(min=1e-6)
 
 
+def mean_and_deviation(image: Tensor, weight: Tensor) -> tuple[float, float]:
+    """Of a single image, weighted."""
+    mean = float(weighted_mean(image, weight))
+    return mean, float(weighted_mean((image - mean).square(), weight).sqrt())
+
+
 def global_ncc(fixed: Tensor, warped: Tensor, weight: Tensor) -> Tensor:
     """One number per batch entry."""
     a, b = (image - weighted_mean(image, weight).view(-1, *[1] * (image.ndim - 1)) for image in (fixed, warped))

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from cascadewarp.tensors.correlation import weighted_mean
+from cascadewarp.tensors.correlation import mean_and_deviation
 from cascadewarp.tensors.fields import identity_points, squared_norm, voxel_size, warp
 from cascadewarp.tensors.filters import blur
 from cascadewarp.training.randomness import chance, pick, smooth_noise, uniform
@@ -15,7 +15,7 @@ def with_lung_disease(film: Tensor, lungs: Tensor, spacing_mm: float) -> Tensor:
     """With one or two of haze, consolidation and effusion. Both are ``(1, 1, y, x)`` in [0, 1]."""
     if lungs.mean() < _LEAST_LUNG_SHARE:
         return film
-    (level, spread), places = _level_and_spread(film, lungs), _in_lung_frame(lungs)
+    (level, spread), places = mean_and_deviation(film, lungs), _in_lung_frame(lungs)
     for _ in range(pick([1, 1, 2])):
         region = _loose_outline(lungs, spacing_mm)
         density = pick([_haze, _haze, _haze, _consolidation, _effusion])(places, spacing_mm) * region
@@ -42,13 +42,8 @@ def with_veil(film: Tensor, lungs: Tensor, spacing_mm: float) -> Tensor:
 
 def _aerated(film: Tensor, lungs: Tensor) -> Tensor:
     """Near 1 in dark lung, and near 0 in what is much brighter."""
-    level, spread = _level_and_spread(film, lungs)
+    level, spread = mean_and_deviation(film, lungs)
     return torch.sigmoid(3 * (level - blur(film, 1.5)) / (spread + 0.01) + uniform(1, 4))
-
-
-def _level_and_spread(film: Tensor, lungs: Tensor) -> tuple[float, float]:
-    level = float(weighted_mean(film, lungs))
-    return level, float(weighted_mean((film - level).square(), lungs).sqrt())
 
 
 def _in_lung_frame(lungs: Tensor) -> Tensor:
