@@ -130,9 +130,9 @@ class LesionTab:
         scans, rows = lesion.stored["scans"], lesion.stored["rows"]
         fieldMm = max(_LEAST_FIELD_MM, *(3 * (row["longest_diameter_mm"] or 0) for row in rows))
         found = layouts.showLesion([(lesion.scan(number), scans[number]["caption"]) for number in numbers])
-        for number, view in zip(numbers, found):
-            layouts.zoomOn(view, scans[number]["center"], fieldMm)
         lesions.displayOutlines(slicer.mrmlScene, lesion)
+        for number, view in zip(numbers, found):
+            layouts.zoomOn(view, lesion.centerWorld(number), fieldMm)
         self._showFigures(lesion)
 
     def _showFigures(self, lesion: Lesion) -> None:

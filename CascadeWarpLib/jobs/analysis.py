@@ -7,7 +7,6 @@ from typing import Any
 import slicer
 
 from cascadewarp import InputError
-from cascadewarp.files.folders import new_file
 from cascadewarp.results.display import sheets
 from cascadewarp.results.trust.quality import quality_table
 from CascadeWarpLib.i18n import tr as _
@@ -33,7 +32,7 @@ class Analysis:
 
     def addImages(self, *names: str) -> Job[Result]:
         """Makes the result's "warped", "subtraction", "jacobian", "overlay" or "uncertainty" volume."""
-        self._checkVoxels()
+        placement.checkedImages(self._result)
         return self._start(outputs.addImages(self._result, Subject.of(self._result), names))
 
     def carry(self, node: Node, to: str = "fixed") -> Job[Node]:
@@ -65,9 +64,9 @@ class Analysis:
 
     def saveReport(self, path: str | Path, slices: Sequence[Viewpoint] = (), **scoring: Node | None) -> Job[Path]:
         """Writes the report as one HTML file. `slices` are those to show, and `scoring` is as for `quality`."""
-        if Path(path).suffix.lower() not in (".html", ".htm"):
-            raise InputError(_("A report is a web page; give it a name that ends in .html."))
-        return self._start(self._saveReport(Path(path), slices, scoring))
+        grid = self._images["fixed"].grid
+        through = [{each.plane: frames.pointsToEngine(each.centerWorld[None], grid)[0].tolist()} for each in slices]
+        return self._start(exchange.savePage(path, self._scoringRequest("quality", scoring, page=True, slices=through)))
 
     def loadRadiotherapy(self, path: str | Path) -> Job[Node]:
         """Loads an RT Structure Set, DICOM SEG or RT Dose beside the image that it belongs to."""
@@ -86,7 +85,7 @@ class Analysis:
 
     def _carry(self, node: Node, to: str) -> Steps[Node]:
         copy = yield from outputs.carry(self._result, Subject.of(self._result), node, to)
-        carried.add(copy, node, self._images[to].volume, self._result)
+        carried.add(copy, node, self._images[to], self._result)
         return copy
 
     def _invert(self) -> Steps[slicer.vtkMRMLTransformNode]:
@@ -109,14 +108,6 @@ class Analysis:
     def _quality(self, scoring: dict[str, Node | None]) -> Steps[slicer.vtkMRMLTableNode]:
         answer = yield self._scoringRequest("quality", scoring, page=False)
         return results.attach(self._result, "quality", newTable(quality_table(answer.values["record"])))
-
-    def _saveReport(self, path: Path, slices: Sequence[Viewpoint], scoring: dict[str, Node | None]) -> Steps[Path]:
-        grid = self._images["fixed"].grid
-        through = [{each.plane: frames.pointsToEngine(each.centerWorld[None], grid)[0].tolist()} for each in slices]
-        answer = yield self._scoringRequest("quality", scoring, page=True, slices=through)
-        with new_file(path, overwrite=True) as file:
-            file.write_text(answer.values["page"], encoding="utf-8")
-        return path
 
     def _scoringRequest(self, kind: str, scoring: dict[str, Node | None], **values: Any) -> Request:
         if unknown := scoring.keys() - {side + what for side in self._images for what in ("Labels", "Landmarks")}:
@@ -150,13 +141,8 @@ class Analysis:
             text = _("'{name}' belongs to '{own}'; here, choose data that belong to '{other}'.")
             raise InputError(text.format(name=node.GetName(), **names))
 
-    def _checkVoxels(self) -> None:
-        for image in self._images.values():
-            image.checkVoxels()
-
     def _refuseEdited(self) -> None:
-        self._checkVoxels()
-        if placement.isEdited(*self._images.values()):
+        if placement.isEdited(*placement.checkedImages(self._result)):
             text = _(
                 "'{name}' was edited, so the verdict is no longer its own; "
                 "register again with it as the start transform, under Advanced."

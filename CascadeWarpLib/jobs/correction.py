@@ -12,7 +12,7 @@ from CascadeWarpLib.jobs import outputs
 from CascadeWarpLib.jobs.client import Worker
 from CascadeWarpLib.jobs.job import Interim, Job, Steps, within
 from CascadeWarpLib.jobs.subjects import Arrays, Subject, addOutlines
-from CascadeWarpLib.scene import carried, guides, outlines, placement, results, transforms
+from CascadeWarpLib.scene import carried, guides, outlines, placement, results, review, transforms
 from CascadeWarpLib.scene.placement import PlacedImage
 from CascadeWarpLib.scene.results import Result
 
@@ -75,7 +75,8 @@ class Corrections:
         if not (names or wanted.segments):
             raise InputError(_("Add a pair of points or a segment first."))
         values: dict[str, Any] = {}
-        listed = outlines.listed([self.result])
+        # Of segments with one name the last counts: the user's own outline, rather than what the transform made.
+        listed = sorted(outlines.listed([self.result]), key=lambda each: not carried.isUneditedCopy(each.node))
         for kind in guides.KINDS:
             for image in (fixed, moving):
                 chosen = {
@@ -113,6 +114,8 @@ class Corrections:
         results.addImages(result, answer, fixed.grid)
         guides.setApplied(result, state.guides)
         guides.display(result)
+        if review.hasGrid(result):
+            review.showGrid(result)
         carried.markOutdated(carried.copiesOf(result), result)
         yield Interim(result)
 
@@ -126,9 +129,7 @@ class Corrections:
         return _State(placement.transformArrays(*self._images()), self.result.report, guides.applied(self.result))
 
     def _images(self) -> tuple[PlacedImage, PlacedImage]:
-        fixed, moving = PlacedImage.of(self.result, "fixed"), PlacedImage.of(self.result, "moving")
-        fixed.checkVoxels()
-        moving.checkVoxels()
+        fixed, moving = placement.checkedImages(self.result)
         node: slicer.vtkMRMLTransformNode = self.result.transform
         if node.GetParentTransformNode() is not None:
             text = _("'{name}' lies under another transform; harden that, or take it out.")

@@ -1,4 +1,4 @@
-"""Files from and for other systems: radiotherapy objects in, and DICOM or a displacement field out."""
+"""Files from and for other systems: radiotherapy objects in, and DICOM, a field or a web page out."""
 
 import itertools
 from pathlib import Path
@@ -8,9 +8,11 @@ import slicer
 import vtk
 
 from cascadewarp import InputError
+from cascadewarp.files.folders import new_file
+from cascadewarp.files.staging import recover
 from CascadeWarpLib.i18n import tr as _
-from CascadeWarpLib.jobs.job import Steps
-from CascadeWarpLib.jobs.subjects import Arrays, Subject, addOutlines, takeOutline
+from CascadeWarpLib.jobs.job import Request, Steps
+from CascadeWarpLib.jobs.subjects import Arrays, Subject, addOutlines, readVolume, takeOutline
 from CascadeWarpLib.scene import carried, dicom, frames, images, nodes, outlines, transforms
 from CascadeWarpLib.scene.placement import PlacedImage
 from CascadeWarpLib.scene.results import Result
@@ -73,16 +75,17 @@ def exportDicom(result: Result, folder: Path, data: list[Node]) -> Steps[list[st
     for index, node in enumerate(data):
         key, image = f"data{index}", PlacedImage.of(result, carried.sideOf(node, result) or "moving")
         if isDose(node) and image.side == "moving":
-            toWorld = images.linearMatrix(image.nodeToWorld(node))
-            grid = images.worldGrid(node) if toWorld is None else images.gridUnder(node, toWorld)
-            arrays |= frames.toEngine(key, images.readVoxels(node, grid), grid)
+            arrays |= frames.toEngine(key, *readVolume(node, image))
         elif node.IsA("vtkMRMLSegmentationNode") and (found := outlines.read(node, image)):
             values[key] = addOutlines(arrays, key, found)
         else:
             text = _("'{name}' cannot be exported; choose visible segments, or a dose of the moving image.")
             raise InputError(text.format(name=node.GetName()))
         values["data"].append([key, image.side])
-    answer = yield Subject.of(result).request("export", arrays, folder=str(folder.absolute()), **values)
+    try:
+        answer = yield Subject.of(result).request("export", arrays, folder=str(folder.absolute()), **values)
+    finally:
+        recover(folder)  # a worker that is killed leaves its half-written files in a hidden folder
     wrote = _("Wrote {count} DICOM files to {folder}.").format(count=answer.values["count"], folder=folder)
     return [wrote, *answer.values["warnings"]]
 
@@ -107,6 +110,12 @@ def exportedWith(result: Result, chosen: Node | None) -> list[Node]:
     return list(dict.fromkeys(data))
 
 
+def leftOut(result: Result) -> list[Node]:
+    """The copies on the fixed image that do not go along, because an earlier transform made them."""
+    outdated = filter(carried.isOutdated, carried.copiesOf(result))
+    return [copy for copy in outdated if carried.sideOf(copy, result) == "fixed"]
+
+
 def saveField(result: Result, path: Path) -> Steps[Path]:
     """The whole transform as vectors on the fixed grid, in LPS millimeters, to the moving volume's own coordinates."""
     fixed, moving = PlacedImage.of(result, "fixed"), PlacedImage.of(result, "moving")
@@ -116,5 +125,18 @@ def saveField(result: Result, path: Path) -> Steps[Path]:
     fromWorld = vtk.vtkGeneralTransform()
     result.transform.GetTransformFromWorld(fromWorld)
     arrays = transforms.toEngine(fromWorld, fixed.grid, moving.grid)
-    yield Subject.of(result).request("save_field", arrays, path=str(path.absolute()))
+    try:
+        yield Subject.of(result).request("save_field", arrays, path=str(path.absolute()))
+    finally:
+        recover(path.parent)
     return path
+
+
+def savePage(path: str | Path, request: Request) -> Steps[Path]:
+    """Writes the `page` with which the worker answers."""
+    if Path(path).suffix.lower() not in (".html", ".htm"):
+        raise InputError(_("A report is a web page; give it a name that ends in .html."))
+    answer = yield request
+    with new_file(Path(path), overwrite=True) as file:
+        file.write_text(answer.values["page"], encoding="utf-8")
+    return Path(path)

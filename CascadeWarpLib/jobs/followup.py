@@ -8,19 +8,19 @@ import numpy as np
 import slicer
 
 from cascadewarp import InputError
-from cascadewarp.files.folders import new_file
 from CascadeWarpLib.i18n import tr as _
+from CascadeWarpLib.jobs import exchange
 from CascadeWarpLib.jobs.client import Worker
 from CascadeWarpLib.jobs.job import Job, Request, Steps
 from CascadeWarpLib.jobs.subjects import Arrays, Study, Subject, addOutlines, takeOutline
-from CascadeWarpLib.scene import choosing, colors, frames, lesions, outlines, placement
+from CascadeWarpLib.scene import choosing, colors, frames, images, lesions, outlines, placement
 from CascadeWarpLib.scene.lesions import Finding, Lesion
 from CascadeWarpLib.scene.outlines import Outline
 from CascadeWarpLib.scene.placement import PlacedImage
 from CascadeWarpLib.scene.results import Result
 
 type Volume = slicer.vtkMRMLScalarVolumeNode
-type Mark = list[float] | Outline  # a point for the engine, or the user's outline
+type Mark = list[float] | Outline  # a point in the scan's own coordinates, or the user's outline
 
 
 @dataclass(frozen=True)
@@ -29,16 +29,31 @@ class _Visit:
     result: Result | None  # None for the fixed image
     daysEarlier: int | None
 
+    def toOwn(self, pointWorld: np.ndarray) -> list[float]:
+        """From the place where the scan was registered."""
+        return np.linalg.solve(self.image.ownToWorld, [*pointWorld, 1])[:3].tolist()
+
+    def toEngine(self, point: list[float]) -> list[float]:
+        """From the scan's own coordinates."""
+        pointWorld = (self.image.ownToWorld @ [*point, 1])[:3]
+        return frames.pointsToEngine(pointWorld[None], self.image.grid)[0].tolist()
+
+
+def comparableResults(fixed: Volume) -> list[Result]:
+    """Those of the scans on which a lesion of `fixed` is followed."""
+    usable = choosing.usableResults(fixed)
+    return [each for each in usable if each.report["same_contrast"] and each.report.get("same_patient") is not False]
+
 
 class FollowUp:
     """Each public method returns a job that has started."""
 
     def __init__(self, worker: Worker, fixed: Volume) -> None:
-        usable = [result for result in choosing.usableResults(fixed) if result.report["same_contrast"]]
-        usable = [result for result in usable if result.report.get("same_patient") is not False]
+        usable = comparableResults(fixed)
         if not usable or PlacedImage.of(usable[0], "fixed").grid.dimension != 3:
             text = _("Register an earlier scan of this patient to '{name}' first, of the same modality and contrast.")
             raise InputError(text.format(name=fixed.GetName()))
+        _checkOnePlace(usable)
         self._worker, self._fixed, self.results = worker, fixed, usable
         visits = [_Visit(PlacedImage.of(each, "moving"), each, each.daysEarlier) for each in reversed(usable)]
         self._isDated = all(visit.daysEarlier is not None for visit in visits)
@@ -46,12 +61,14 @@ class FollowUp:
         self._visits = sorted(visits, key=lambda visit: -(visit.daysEarlier or 0))  # the oldest first
 
     def atPoint(self, volume: Volume, pointWorld: np.ndarray) -> Job[Lesion]:
-        """The lesion at a point of one of the scans, or of a warped one."""
-        for result in self.results:
-            if volume is result.warped:
-                volume, pointWorld = result.moving, placement.toMoving(result, pointWorld)
-        point = frames.pointsToEngine(np.array([pointWorld]), self._visit(volume).image.grid)[0]
-        return self._start(self._follow(None, lesions.freeName(volume.GetScene()), {volume: point.tolist()}))
+        """The lesion at a point of one of the scans, or of a warped one, as it lies on screen."""
+        result = next((each for each in self.results if volume is not None and volume is each.warped), None)
+        visit, point = self._visit(volume if result is None else result.moving), list(map(float, pointWorld))
+        if result is not None or visit.image.toWorld is not None:
+            point = list(images.localToWorld(images.anchor(volume)).GetInverse().TransformPoint(point))
+        if result is not None:
+            point = visit.toOwn(placement.toMoving(result, np.array(point)))
+        return self._start(self._follow(None, lesions.freeName(volume.GetScene()), {visit.image.volume: point}))
 
     def fromSegment(self, volume: Volume, node: slicer.vtkMRMLSegmentationNode, segmentId: str) -> Job[Lesion]:
         """The lesion that a segment outlines on the scan `volume`."""
@@ -66,16 +83,9 @@ class FollowUp:
 
     def savePage(self, path: str | Path) -> Job[Path]:
         """Writes all the lesions, with pictures and plots, as one HTML file."""
-        if Path(path).suffix.lower() not in (".html", ".htm"):
-            raise InputError(_("A report is a web page; give it a name that ends in .html."))
-        return self._start(self._savePage(Path(path)))
-
-    def _savePage(self, path: Path) -> Steps[Path]:
         found = lesions.allLesions(self._fixed.GetScene(), self._fixed)
-        answer = yield self._request([(lesion.name, self._marks(lesion)) for lesion in found], page=True)
-        with new_file(path, overwrite=True) as file:
-            file.write_text(answer.values["page"], encoding="utf-8")
-        return path
+        request = self._request([(lesion.name, self._marks(lesion)) for lesion in found], page=True)
+        return self._start(exchange.savePage(path, request))
 
     def _follow(self, lesion: Lesion | None, name: str, marks: dict[Volume, Mark]) -> Steps[Lesion]:
         answer = yield self._request([(name, marks)], page=False)
@@ -88,7 +98,7 @@ class FollowUp:
                     f"{number + 1}: {visit.result.caption if visit.result else self._fixed.GetName()}",
                     "outline" if isinstance(mark, Outline) else mark,
                     visit.image.volume is next(iter(marks)),
-                    center and frames.pointsFromEngine(np.array([center]), grid)[0].tolist(),
+                    center and visit.toOwn(frames.pointsFromEngine(np.array([center]), grid)[0]),
                     mark if isinstance(mark, Outline) else takeOutline(answer.arrays, f"outline.{number}", grid),
                 )
             )
@@ -99,12 +109,13 @@ class FollowUp:
     def _marks(self, lesion: Lesion) -> dict[Volume, Mark]:
         """What the user has given, the first mark first. An outline that they have erased says nothing."""
         marks: dict[Volume, Mark] = {}
+        lesion.keepOnScans()
         scans = enumerate(lesion.stored["scans"])
         for number, scan in sorted(scans, key=lambda each: not each[1]["isFirst"]):
             volume, node = lesion.scan(number), lesion.segmentation(number)
             if not any(visit.image.volume is volume for visit in self._visits):
                 continue
-            isOwn = node is not None and (scan["mark"] == "outline" or lesion.isEdited(number))
+            isOwn = node is not None and lesion.isDrawn(number)
             if isOwn and (found := outlines.read(node, self._visit(volume).image, only="lesion")):
                 marks[volume] = found[0]
             elif isinstance(scan["mark"], list):
@@ -130,7 +141,7 @@ class FollowUp:
                 if isinstance(mark, Outline):
                     key = f"mark{index}-{number}"
                     values[key] = addOutlines(arrays, key, [mark])
-                places.append([number, key if isinstance(mark, Outline) else mark])
+                places.append([number, key if isinstance(mark, Outline) else self._visits[number].toEngine(mark)])
             values["lesions"].append({"name": name, "marks": places})
         first, *others = filter(None, subjects)
         return first.request("follow_up", arrays, *others, visits=visits, page=page, **values)
@@ -144,3 +155,12 @@ class FollowUp:
 
     def _start[Outcome](self, steps: Steps[Outcome], *inputs: slicer.vtkMRMLNode) -> Job[Outcome]:
         return Job(self._worker, steps, (*(visit.image.volume for visit in self._visits), *inputs))
+
+
+def _checkOnePlace(results: list[Result]) -> None:
+    """The fixed image must have lain alike for all. If it did not, those from before it was moved are named."""
+    placed = [PlacedImage.of(result, "fixed") for result in results]
+    if not all(np.allclose(each.ownToWorld, placed[0].ownToWorld, rtol=0, atol=1e-3) for each in placed):
+        names = ", ".join(f"'{each.result.moving.GetName()}'" for each in placed if each.hasMoved)
+        text = _("'{fixed}' was moved between its registrations; register {names} again.")
+        raise InputError(text.format(fixed=placed[0].volume.GetName(), names=names))

@@ -92,8 +92,8 @@ class Job[Outcome]:
     def cancel(self) -> None:
         if self._request is not None:
             self._request = None
-            self._steps.close()
             self._worker.cancel()
+            self._steps.close()  # last, so that they can clear up after the worker
 
     def _receive(self, deadline: float) -> Message | None:
         checkPresent(*self._inputs)

@@ -12,7 +12,7 @@ from cascadewarp import InputError
 from cascadewarp.worker.messages import Message
 from CascadeWarpLib.i18n import tr as _
 from CascadeWarpLib.jobs.job import Steps, checkPresent
-from CascadeWarpLib.jobs.subjects import Arrays, Subject, addOutlines, layerArrays, noSegment, readLayers, takeOutline
+from CascadeWarpLib.jobs.subjects import Arrays, Subject, addOutlines, layerArrays, noSegment, readVolume, takeOutline
 from CascadeWarpLib.scene import carried, frames, images, outlines, results
 from CascadeWarpLib.scene.images import Grid
 from CascadeWarpLib.scene.nodes import copyOf
@@ -41,7 +41,7 @@ def renewCopies(result: Result, subject: Subject) -> Steps[None]:
             with suppress(InputError):
                 fresh = yield from carry(result, subject, source, to)
                 if copy.GetScene() is not None and carried.renewableSource(copy) is not None:
-                    carried.renew(copy, fresh)
+                    carried.renew(copy, fresh, PlacedImage.of(result, to))
 
 
 def carry(result: Result, subject: Subject, node: Node, to: str) -> Steps[Node]:
@@ -57,7 +57,7 @@ def carry(result: Result, subject: Subject, node: Node, to: str) -> Steps[Node]:
         return (yield from _carrySegments(subject, node, source, target))
     if node.IsA("vtkMRMLScalarVolumeNode") and images.dimensionOf(node):
         isLabelMap = bool(node.IsA("vtkMRMLLabelMapVolumeNode"))
-        voxels, grid = _readVolume(node, source, isLabelMap)
+        voxels, grid = readVolume(node, source)
         channels = [voxels] if voxels.ndim == 3 else list(np.moveaxis(voxels, 3, 0))
         channels, grid = yield from carryLayers(channels, grid, isLabelMap)
         copy = images.newVolume(channels[0] if voxels.ndim == 3 else np.stack(channels, 3), grid, type(node))
@@ -112,13 +112,3 @@ def _describe(errors: Mapping[Any, float | None], answer: Message) -> str:
     if len(known) > _MOST_NAMED:
         pattern = _("Nine times in ten the error is below: {parts}, and less for the others.")
     return " ".join([*answer.values["notes"], pattern.format(parts=listed)])
-
-
-def _readVolume(node: Node, image: PlacedImage, isLabelMap: bool) -> tuple[np.ndarray, Grid]:
-    toWorld = images.linearMatrix(image.nodeToWorld(images.anchor(node)))
-    if isLabelMap and (toWorld is None or images.anchor(node) is not node):  # labels must not be interpolated
-        return readLayers(node, image, visibleOnly=False)[0][0], image.grid
-    if toWorld is None:
-        grid = images.worldGrid(node)
-        return images.readVoxels(node, grid), grid
-    return images.ownVoxels(node), images.gridUnder(node, toWorld)

@@ -145,13 +145,12 @@ def _findTransform(pair: Pair, sibling: Result | None) -> Steps[Message]:
 def _register(pair: Pair, fullJacobian: bool, sibling: Result | None = None) -> Steps[Result]:
     answer = yield from within(_findTransform(pair, sibling), 0, 0.75)
     fixed, moving = pair.fixed.volume, pair.moving.volume
-    superseded = [result for result in results.resultsOfPair(fixed, moving) if not results.isRenamed(result)]
-    copies = list(dict.fromkeys(copy for result in superseded for copy in carried.copiesOf(result)))
+    earlier = {each: carried.copiesOf(each) for each in results.resultsOfPair(fixed, moving)}
     result = results.addResult(pair.transformNode(answer), answer.values["report"], fixed, moving)
     placement.store(result, pair.sides, answer.arrays)
     results.addImages(result, answer, pair.fixed.grid)
     if not result.failed:
-        carried.markOutdated(copies, result)
+        carried.markOutdated([copy for each, copies in earlier.items() if not each.exists for copy in copies], result)
     yield Interim(result)
 
     # Read from the node, as later requests do. The worker's own arrays differ by rounding, and would give another key.

@@ -17,7 +17,7 @@ from cascadewarp.files.header import TAGS
 from cascadewarp.worker.messages import Message
 from CascadeWarpLib.i18n import tr as _
 from CascadeWarpLib.jobs.job import Request
-from CascadeWarpLib.scene import dicom, frames, labels, placement
+from CascadeWarpLib.scene import dicom, frames, images, labels, placement
 from CascadeWarpLib.scene.images import Grid
 from CascadeWarpLib.scene.outlines import Outline
 from CascadeWarpLib.scene.placement import Placed, PlacedImage
@@ -86,6 +86,18 @@ def readLayers(
     if not any(layer.any() for layer in layers):
         raise noSegment(node, image)
     return layers, segments
+
+
+def readVolume(node: slicer.vtkMRMLVolumeNode, image: Placed) -> tuple[np.ndarray, Grid]:
+    """The voxels and the grid of a volume that lies with the image."""
+    isLabelMap = node.IsA("vtkMRMLLabelMapVolumeNode")
+    toWorld = images.linearMatrix(image.nodeToWorld(images.anchor(node)))
+    if isLabelMap and (toWorld is None or images.anchor(node) is not node):  # labels must not be interpolated
+        return readLayers(node, image, visibleOnly=False)[0][0], image.grid
+    if toWorld is None:
+        grid = images.worldGrid(node)
+        return images.readVoxels(node, grid), grid
+    return images.ownVoxels(node), images.gridUnder(node, toWorld)
 
 
 def noSegment(node: slicer.vtkMRMLNode, image: Placed) -> InputError:

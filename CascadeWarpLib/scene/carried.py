@@ -8,6 +8,8 @@ import vtk
 
 from CascadeWarpLib.i18n import tr as _
 from CascadeWarpLib.scene import images, nodes
+from CascadeWarpLib.scene.labels import LABELMAP
+from CascadeWarpLib.scene.placement import Placed
 from CascadeWarpLib.scene.points import readPoints
 from CascadeWarpLib.scene.results import OUTDATED, Result
 
@@ -21,11 +23,20 @@ def sideOf(node: Node, result: Result) -> str | None:
     """ "fixed" or "moving", by the surest sign that tells the result's two images apart; None if there is none."""
     if node in result.outputs:
         return "moving" if node is result.movingGray else "fixed"
-    for belongs in (_isOrNames, _isInStudy, _hasGrid):
+    for belongs in (liesWith, _isInStudy, _hasGrid):
         sides = [side for side in ("fixed", "moving") if (image := getattr(result, side)) and belongs(node, image)]
         if len(sides) == 1:
             return sides[0]
     return None
+
+
+def liesWith(node: Node, image: slicer.vtkMRMLVolumeNode) -> bool:
+    """Whether a node is the image, or names it as its own."""
+    if node is image or node.GetNodeReference(_IMAGE_ROLE) is not None:
+        return image in (node, node.GetNodeReference(_IMAGE_ROLE))
+    if node.IsA("vtkMRMLSegmentationNode"):
+        return node.GetNodeReference(node.GetReferenceImageGeometryReferenceRole()) is image
+    return node.GetAttribute("AssociatedNodeID") == image.GetID()  # as Slicer marks a label map
 
 
 def setImage(node: Node, image: slicer.vtkMRMLVolumeNode) -> None:
@@ -35,10 +46,12 @@ def setImage(node: Node, image: slicer.vtkMRMLVolumeNode) -> None:
         node.SetNodeReferenceID(node.GetReferenceImageGeometryReferenceRole(), image.GetID())
 
 
-def add(copy: Node, source: Node, image: slicer.vtkMRMLVolumeNode, result: Result) -> None:
-    """Puts a new copy of `source` beside `image`."""
+def add(copy: Node, source: Node, target: Placed, result: Result) -> None:
+    """Puts a new copy of `source` beside the image `target`."""
+    image = target.volume
     name = _("{node} carried to {image}").format(node=source.GetName(), image=image.GetName())
     nodes.copyDisplay(source, nodes.addBeside(copy, image, name))
+    target.takeAlong(copy)
     setImage(copy, image)
     copy.SetNodeReferenceID(_SOURCE_ROLE, source.GetID())
     copy.SetAttribute(_CONTENT_ATTRIBUTE, content(copy))
@@ -65,13 +78,19 @@ def sourceOf(copy: Node) -> Node | None:
     return copy.GetNodeReference(_SOURCE_ROLE)
 
 
+def isUneditedCopy(node: Node) -> bool:
+    if not (stored := node.GetAttribute(_CONTENT_ATTRIBUTE)) or (image := node.GetNodeReference(_IMAGE_ROLE)) is None:
+        return False
+    parents = None, images.anchor(image).GetParentTransformNode()
+    return node.GetParentTransformNode() in parents and stored == content(node)
+
+
 def renewableSource(copy: Node) -> Node | None:
     """What to carry again in place of an outdated copy; None if it is gone, or if the user has edited the copy."""
-    unedited = copy.GetParentTransformNode() is None and copy.GetAttribute(_CONTENT_ATTRIBUTE) == content(copy)
-    return sourceOf(copy) if isOutdated(copy) and unedited else None
+    return sourceOf(copy) if isOutdated(copy) and isUneditedCopy(copy) else None
 
 
-def renew(copy: Node, fresh: Node) -> None:
+def renew(copy: Node, fresh: Node, target: Placed) -> None:
     """Gives an outdated copy the content of a fresh one. It stays the same node, so what uses it goes on working."""
     attributes = {name: copy.GetAttribute(name) for name in copy.GetAttributeNames()}
     with slicer.util.NodeModify(copy):
@@ -79,6 +98,7 @@ def renew(copy: Node, fresh: Node) -> None:
         for name, text in attributes.items():
             copy.SetAttribute(name, text)
         copy.SetName(copy.GetName().removeprefix(OUTDATED))
+    target.takeAlong(copy)
     copy.SetAttribute(_CONTENT_ATTRIBUTE, content(copy))
 
 
@@ -99,7 +119,7 @@ def content(node: Node) -> str:
 
 def _sizeAndCenter(segment: slicer.vtkSegment) -> list[int]:
     """In voxels, and in micrometers."""
-    labelmap = segment.GetRepresentation(slicer.vtkSegmentationConverter.GetBinaryLabelmapRepresentationName())
+    labelmap = segment.GetRepresentation(LABELMAP)
     if labelmap is None or labelmap.IsEmpty():
         return [0]
     inside = images.arrayFromImageData(labelmap) == segment.GetLabelValue()
@@ -112,14 +132,6 @@ def _sizeAndCenter(segment: slicer.vtkSegment) -> list[int]:
     toWorld = vtk.vtkMatrix4x4()
     labelmap.GetImageToWorldMatrix(toWorld)
     return [int(count), *(round(1000 * each) for each in toWorld.MultiplyPoint([*centerIjk, 1])[:3])]
-
-
-def _isOrNames(node: Node, image: slicer.vtkMRMLVolumeNode) -> bool:
-    if node is image or node.GetNodeReference(_IMAGE_ROLE) is not None:
-        return image in (node, node.GetNodeReference(_IMAGE_ROLE))
-    if node.IsA("vtkMRMLSegmentationNode"):
-        return node.GetNodeReference(node.GetReferenceImageGeometryReferenceRole()) is image
-    return node.GetAttribute("AssociatedNodeID") == image.GetID()  # as Slicer marks a label map
 
 
 def _isInStudy(node: Node, image: slicer.vtkMRMLVolumeNode) -> bool:

@@ -54,8 +54,15 @@ def suggestPair(loaded: list[Volume], fixed: Volume | None, moving: Volume | Non
     fixed = fixed or next((volume for volume in loaded if volume is not moving), None)
     if moving is None and fixed is not None:
         others = priorsFirst(fixed, [volume for volume in loaded if volume is not fixed])
+        others = ofPatient(fixed, others) or others
         moving = next((each for each in others if _isAlike(each, fixed)), next(iter(others), None))
     return fixed, moving
+
+
+def ofPatient(image: Volume, volumes: list[Volume]) -> list[Volume]:
+    """Without those whose patient ID is another than that of `image`."""
+    own = dicom.tags(image).get("PatientID")
+    return [volume for volume in volumes if own is None or dicom.tags(volume).get("PatientID", own) == own]
 
 
 def likeWithLike(fixed: Volume, movings: list[Volume]) -> list[tuple[Volume, Volume]]:

@@ -1,6 +1,7 @@
 """What Slicer knows of a volume's DICOM origin. Patient fields go to the engine, and never into the scene or a log."""
 
 import functools
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date
 from pathlib import Path
@@ -15,17 +16,7 @@ _LONG_REPETITION_MS, _LONG_ECHO_MS, _FLAIR_INVERSION_MS = 1500, 45, 1500
 
 def sourceFiles(volume: slicer.vtkMRMLVolumeNode) -> list[Path]:
     """The DICOM files that the volume was loaded from, through the database or directly, if they are still there."""
-    from pydicom.misc import is_dicom  # not at the top, which would slow the start of Slicer
-
-    database, storage = getattr(slicer, "dicomDatabase", None), volume.GetStorageNode()
-    if (uids := volume.GetAttribute("DICOM.instanceUIDs")) and database is not None and database.isOpen:
-        names = [database.fileForInstance(uid) for uid in uids.split()]
-    elif storage is not None:
-        names = [storage.GetFileName(), *map(storage.GetNthFileName, range(storage.GetNumberOfFileNames()))]
-    else:
-        return []
-    files = [Path(name) for name in dict.fromkeys(names) if name]
-    return files if files and files[0].is_file() and is_dicom(files[0]) else []
+    return [Path(name) for name in dict.fromkeys(_fileNames(volume))] if _firstFile(volume) else []
 
 
 def tags(volume: slicer.vtkMRMLVolumeNode) -> dict[str, str]:
@@ -55,9 +46,26 @@ def contrast(volume: slicer.vtkMRMLVolumeNode) -> tuple[object, ...] | None:
     return None
 
 
+def _fileNames(volume: slicer.vtkMRMLVolumeNode) -> Iterator[str]:
+    """One by one, since each is a query of the database."""
+    database, storage = getattr(slicer, "dicomDatabase", None), volume.GetStorageNode()
+    if (uids := volume.GetAttribute("DICOM.instanceUIDs")) and database is not None and database.isOpen:
+        yield from filter(None, map(database.fileForInstance, uids.split()))
+    elif storage is not None:
+        yield from filter(None, [storage.GetFileName()])
+        yield from filter(None, map(storage.GetNthFileName, range(storage.GetNumberOfFileNames())))
+
+
+def _firstFile(volume: slicer.vtkMRMLVolumeNode) -> Path | None:
+    from pydicom.misc import is_dicom  # not at the top, which would slow the start of Slicer
+
+    file = next(map(Path, _fileNames(volume)), None)
+    return file if file is not None and file.is_file() and is_dicom(file) else None
+
+
 def _ofFirstFile(volume: slicer.vtkMRMLVolumeNode, keywords: tuple[str, ...]) -> dict[str, str]:
-    files = sourceFiles(volume)
-    return _fileTags(files[0], files[0].stat().st_mtime_ns, keywords) if files else {}
+    file = _firstFile(volume)
+    return _fileTags(file, file.stat().st_mtime_ns, keywords) if file else {}
 
 
 @functools.lru_cache(maxsize=128)

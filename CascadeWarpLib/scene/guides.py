@@ -83,6 +83,7 @@ def sideClicked(result: Result, volume: slicer.vtkMRMLVolumeNode | None) -> str 
 
 def addPair(result: Result, fixedWorld: np.ndarray, movingWorld: np.ndarray, onWarped: bool) -> None:
     """Two points as the user clicked them. The second is on the warped image, or else on the moving one itself."""
+    PlacedImage.of(result, "fixed").checkPlace()
     if onWarped:
         movingWorld = placement.toMoving(result, movingWorld)
         toMoving = PlacedImage.of(result, "moving").worldToAnchor
@@ -120,8 +121,7 @@ def display(result: Result, isVisible: bool = True) -> None:
     scene = result.transform.GetScene()
     movingView = scene.GetSingletonNode(views.PRIOR, "vtkMRMLSliceNode")
     if (fixed := pointsOf(result, "fixed")) is not None:
-        others = [view for view in nodes.nodesOfClass("vtkMRMLSliceNode", scene) if view is not movingView]
-        fixed.GetDisplayNode().SetViewNodeIDs([view.GetID() for view in others])
+        fixed.GetDisplayNode().SetViewNodeIDs(views.idsWithout(scene, views.PRIOR, *views.STUDY_VIEWS))
         fixed.SetDisplayVisibility(isVisible)
     if (moving := pointsOf(result, "moving")) is not None and result.moving is not None:
         moving.SetAndObserveTransformNodeID(

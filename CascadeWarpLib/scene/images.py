@@ -37,6 +37,9 @@ class Grid:
     def extentMm(self) -> np.ndarray:
         return self.spacingMm * self.sizeIjk
 
+    def moved(self, matrix: np.ndarray) -> "Grid":
+        return Grid(self.sizeIjk, matrix @ self.ijkToWorld)
+
 
 def dimensionOf(volume: slicer.vtkMRMLVolumeNode) -> int:
     """How many axes have more than one voxel: 2 for a radiograph, 3 for a volume."""

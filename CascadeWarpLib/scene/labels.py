@@ -11,7 +11,7 @@ from CascadeWarpLib.i18n import tr as _
 from CascadeWarpLib.scene import images
 from CascadeWarpLib.scene.images import Grid
 
-_LABELMAP = slicer.vtkSegmentationConverter.GetSegmentationBinaryLabelmapRepresentationName()
+LABELMAP = slicer.vtkSegmentationConverter.GetSegmentationBinaryLabelmapRepresentationName()
 
 
 @dataclass(frozen=True)
@@ -46,14 +46,14 @@ def readLayers(
     if not segmentation.GetNumberOfSegments() or not copy.CreateBinaryLabelmapRepresentation():
         return [], []
     layers = []
-    for index in range(segmentation.GetNumberOfLayers(_LABELMAP)):
-        layer, ijkToLocal = segmentation.GetLayerDataObject(index, _LABELMAP), vtk.vtkMatrix4x4()
+    for index in range(segmentation.GetNumberOfLayers(LABELMAP)):
+        layer, ijkToLocal = segmentation.GetLayerDataObject(index, LABELMAP), vtk.vtkMatrix4x4()
         layer.GetImageToWorldMatrix(ijkToLocal)
         layer.SetImageToWorldMatrix(vtk.vtkMatrix4x4())
         layers.append(_onGrid(layer, ijkToLocal, toWorld, grid))
     segments = []
     for segmentId in segmentation.GetSegmentIDs():
-        layer, segment = segmentation.GetLayerIndex(segmentId, _LABELMAP), segmentation.GetSegment(segmentId)
+        layer, segment = segmentation.GetLayerIndex(segmentId, LABELMAP), segmentation.GetSegment(segmentId)
         segments.append(Segment(layer, segment.GetLabelValue(), segment.GetName(), segmentId, segment))
     return layers, segments
 

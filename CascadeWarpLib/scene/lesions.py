@@ -10,7 +10,7 @@ import vtk
 
 from cascadewarp.results.display import palettes, sheets
 from CascadeWarpLib.i18n import tr as _
-from CascadeWarpLib.scene import carried, nodes, outlines, views
+from CascadeWarpLib.scene import carried, images, nodes, outlines, views
 from CascadeWarpLib.scene.placement import Placed
 
 type Volume = slicer.vtkMRMLScalarVolumeNode
@@ -27,9 +27,9 @@ class Lesion:
 
     @property
     def stored(self) -> dict[str, Any]:
-        """`name`, `rgb`, `rows`, and for each of `scans` its `caption`, `center`, `mark`, `isFirst` and `content`.
+        """`name`, `rgb`, `rows`, and for each of `scans` the plain fields of its `Finding` and its `content`.
 
-        A mark is what the user gave there: a point for the engine, "outline", or None.
+        `isAnchored` says that the scan's own coordinates are those of its anchor, and not the world's.
         """
         return json.loads(self.table.GetAttribute(_ATTRIBUTE))
 
@@ -52,6 +52,15 @@ class Lesion:
         reasons = dict.fromkeys(row["note"] for row in rows if row["volume_ml"] is None and row["note"] not in sentence)
         return " ".join([sentence, *reasons])
 
+    @property
+    def numbers(self) -> range:
+        """Those of its scans."""
+        return range(len(self.stored["scans"]))
+
+    @property
+    def segmentations(self) -> list[slicer.vtkMRMLSegmentationNode]:
+        return list(filter(None, map(self.segmentation, self.numbers)))
+
     def scan(self, number: int) -> Volume | None:
         return self.table.GetNodeReference(f"CascadeWarp.scan{number}")
 
@@ -63,17 +72,31 @@ class Lesion:
         node = self.segmentation(number)
         return node is not None and carried.content(node) != self.stored["scans"][number]["content"]
 
+    def isDrawn(self, number: int) -> bool:
+        """Whether the outline on that scan is the user's."""
+        return self.stored["scans"][number]["mark"] == "outline" or self.isEdited(number)
+
+    def centerWorld(self, number: int) -> list[float] | None:
+        center, node = self.stored["scans"][number]["center"], self.segmentation(number)
+        return list(images.localToWorld(node).TransformPoint(center)) if center and node else None
+
+    def keepOnScans(self) -> None:
+        """Moves each outline along with its scan, if the user has given that another parent transform."""
+        for number, stored in enumerate(self.stored["scans"]):
+            if stored["isAnchored"] and (node := self.segmentation(number)) and (scan := self.scan(number)):
+                node.SetAndObserveTransformNodeID(images.anchor(scan).GetTransformNodeID())
+
 
 @dataclass(frozen=True)
 class Finding:
-    """A lesion on one scan."""
+    """A lesion on one scan. Points are in the scan's own coordinates, as in `Placed.ownToWorld`."""
 
     scan: Placed
     caption: str
-    mark: list[float] | str | None
+    mark: list[float] | str | None  # what the user gave here: a point, or "outline"
     isFirst: bool  # whether the user began here
-    centerWorld: list[float] | None
-    outline: outlines.Outline | None
+    center: list[float] | None
+    outline: outlines.Outline | None  # on the scan's grid
 
 
 def allLesions(scene: slicer.vtkMRMLScene, fixed: Volume | None = None) -> list[Lesion]:
@@ -98,48 +121,47 @@ def store(
         table.SetNodeReferenceID(_FIXED_ROLE, fixed.GetID())
         lesion, earlier = Lesion(table), {}
     else:
-        earlier = {lesion.scan(number): lesion.segmentation(number) for number in range(len(lesion.stored["scans"]))}
+        earlier = {lesion.scan(number): lesion.segmentation(number) for number in lesion.numbers}
+        _dropOutlines(lesion, [finding.scan.volume for finding in findings])
     others = [each for each in allLesions(fixed.GetScene()) if each != lesion]
     rgb = np.divide(palettes.CONTOUR_RGBS[len(others) % len(palettes.CONTOUR_RGBS)], 255).tolist()
     rgb = lesion.stored["rgb"] if earlier else rgb
     scans = []
     for number, finding in enumerate(findings):
         volume = finding.scan.volume
-        node = earlier.pop(volume, None)
+        node = earlier.get(volume)
         if node is None or finding.mark != "outline":
             node = _putOutline(lesion, node, name, rgb, finding)
         lesion.table.SetNodeReferenceID(f"CascadeWarp.scan{number}", volume.GetID())
         lesion.table.SetNodeReferenceID(f"CascadeWarp.outline{number}", node.GetID())
-        facts = {"caption": finding.caption, "center": finding.centerWorld, "mark": finding.mark}
-        scans.append(facts | {"isFirst": finding.isFirst, "content": carried.content(node)})
+        facts = {"caption": finding.caption, "center": finding.center, "mark": finding.mark, "isFirst": finding.isFirst}
+        scans.append(facts | {"isAnchored": finding.scan.toWorld is not None, "content": carried.content(node)})
     lesion.table.SetAttribute(_ATTRIBUTE, json.dumps({"name": name, "rgb": rgb, "rows": rows, "scans": scans}))
+    lesion.keepOnScans()
     nodes.fillTable(lesion.table, [row[1:] for row in sheets.lesion_table(rows)])
     _plot(lesion, rows, rgb)
     return lesion
 
 
 def remove(lesion: Lesion) -> None:
-    parts = [
-        *map(lesion.segmentation, range(len(lesion.stored["scans"]))),
-        *nodes.referenced(lesion.table, _PARTS_ROLE),
-    ]
-    for node in filter(None, (*parts, lesion.table)):
+    for node in (*lesion.segmentations, *nodes.referenced(lesion.table, _PARTS_ROLE), lesion.table):
         nodes.remove(node)
 
 
 def shownScans(lesion: Lesion) -> list[int]:
     """The numbers of the scans that get a view: the latest, if there are too many."""
-    numbers = [number for number in range(len(lesion.stored["scans"])) if lesion.scan(number) is not None]
+    numbers = [number for number in lesion.numbers if lesion.scan(number) is not None]
     return numbers[-len(views.STUDY_VIEWS) :]
 
 
 def displayOutlines(scene: slicer.vtkMRMLScene, followed: Lesion | None) -> None:
     """Each outline shows only over its own scan: those of `followed` in its views, or else those of the fixed image."""
     sliceNodes = {view.GetLayoutName(): view for view in nodes.nodesOfClass("vtkMRMLSliceNode", scene)}
-    ordinary = [view.GetID() for name, view in sliceNodes.items() if name not in views.STUDY_VIEWS]
+    ordinary = views.idsWithout(scene, *views.STUDY_VIEWS)
     for lesion in allLesions(scene):
+        lesion.keepOnScans()
         own = dict(zip(shownScans(lesion), views.STUDY_VIEWS)) if lesion == followed else {}
-        for number in range(len(lesion.stored["scans"])):
+        for number in lesion.numbers:
             if (node := lesion.segmentation(number)) is not None and node.GetDisplayNode() is not None:
                 ids = [sliceNodes[own[number]].GetID()] if own.get(number) in sliceNodes else []
                 ids += ordinary if lesion.scan(number) is lesion.fixed else []
@@ -147,14 +169,34 @@ def displayOutlines(scene: slicer.vtkMRMLScene, followed: Lesion | None) -> None
                 node.SetDisplayVisibility(bool(ids))
 
 
+def followedLesion(scene: slicer.vtkMRMLScene) -> Lesion | None:
+    """The one that `displayOutlines` has given the views to."""
+    own = [view for name in views.STUDY_VIEWS if (view := scene.GetSingletonNode(name, "vtkMRMLSliceNode"))]
+    for lesion in allLesions(scene):
+        displays = filter(None, (node.GetDisplayNode() for node in lesion.segmentations))
+        if any(display.IsViewNodeIDPresent(view.GetID()) for display in displays for view in own):
+            return lesion
+    return None
+
+
+def _dropOutlines(lesion: Lesion, remaining: list[Volume]) -> None:
+    """Those on all other scans. One that the user has drawn is only hidden."""
+    for number in lesion.numbers:
+        if (node := lesion.segmentation(number)) is not None and lesion.scan(number) not in remaining:
+            if lesion.isDrawn(number):
+                node.SetDisplayVisibility(False)
+            else:
+                nodes.remove(node)
+
+
 def _putOutline(
     lesion: Lesion, node: slicer.vtkMRMLSegmentationNode | None, name: str, rgb: list[float], finding: Finding
 ) -> slicer.vtkMRMLSegmentationNode:
     """Where the lesion was not found the segment is empty, so that the user can draw it."""
-    volume, grid = finding.scan.volume, finding.scan.grid
+    volume, toOwn = finding.scan.volume, np.linalg.inv(finding.scan.ownToWorld)
     if node is None:
         title = _("{name} on {image}").format(name=name, image=volume.GetName())
-        node = nodes.addBeside(outlines.newSegmentation(grid), lesion.table, title)
+        node = nodes.addBeside(outlines.newSegmentation(finding.scan.grid.moved(toOwn)), lesion.table, title)
         node.CreateDefaultDisplayNodes()
         node.GetDisplayNode().SetOpacity2DFill(0.1)
         carried.setImage(node, volume)
@@ -162,7 +204,8 @@ def _putOutline(
     if finding.outline is None:
         node.GetSegmentation().AddEmptySegment("lesion", name, rgb)
     else:
-        outlines.put(node, outlines.Outline(finding.outline.voxels, finding.outline.grid, name, tuple(rgb), "lesion"))
+        grid = finding.outline.grid.moved(toOwn)
+        outlines.put(node, outlines.Outline(finding.outline.voxels, grid, name, tuple(rgb), "lesion"))
     return node
 
 

@@ -12,8 +12,6 @@ from CascadeWarpLib.scene.results import Result
 
 type Segmentation = slicer.vtkMRMLSegmentationNode
 
-_LABELMAP = slicer.vtkSegmentationConverter.GetSegmentationBinaryLabelmapRepresentationName()
-
 
 @dataclass(frozen=True)
 class Outline:
@@ -74,7 +72,7 @@ def put(node: Segmentation, outline: Outline, like: slicer.vtkSegment | None = N
         if outline.color is not None:
             segment.SetColor(outline.color)
     segment.SetLabelValue(1)
-    segment.AddRepresentation(_LABELMAP, labelmap)
+    segment.AddRepresentation(labels.LABELMAP, labelmap)
     if outline.id and node.GetSegmentation().GetSegment(outline.id):
         node.GetSegmentation().RemoveSegment(outline.id)
     node.GetSegmentation().AddSegment(segment, outline.id or "")
@@ -85,7 +83,7 @@ def listed(results: list[Result]) -> list[Listed]:
     found = []
     for node in nodes.nodesOfClass("vtkMRMLSegmentationNode", results[0].transform.GetScene()):
         sides = ((result, carried.sideOf(node, result)) for result in results)
-        if not carried.isOutdated(node) and (image := next((getattr(r, side) for r, side in sides if side), None)):
+        if image := next((getattr(result, side) for result, side in sides if side), None):
             segmentation = node.GetSegmentation()
             found += [
                 Listed(node, id, segmentation.GetSegment(id).GetName(), image) for id in segmentation.GetSegmentIDs()

@@ -73,6 +73,23 @@ class Placed:
             return transforms.worldToLocal(self.volume)
         return images.chain(slicer.util.vtkMatrixFromArray(np.linalg.inv(self.toWorld)))
 
+    @property
+    def ownToWorld(self) -> np.ndarray:
+        """From coordinates that stay with the image if it is moved: its anchor's, or else the world's."""
+        return np.eye(4) if self.toWorld is None else self.toWorld
+
+    @property
+    def hasMoved(self) -> bool:
+        """Whether the volume now lies elsewhere."""
+        now = images.linearPlacement(self.volume)
+        return self.toWorld is not None and (now is None or not np.allclose(now, self.toWorld, rtol=0, atol=1e-3))
+
+    def takeAlong(self, node: slicer.vtkMRMLTransformableNode) -> None:
+        """Puts data that were made for this place on the volume where it lies now."""
+        if hasMoved := self.hasMoved:
+            node.ApplyTransformMatrix(slicer.util.vtkMatrixFromArray(np.linalg.inv(self.ownToWorld)))
+        node.SetAndObserveTransformNodeID(images.anchor(self.volume).GetTransformNodeID() if hasMoved else None)
+
     def nodeToWorld(self, node: slicer.vtkMRMLTransformableNode) -> vtk.vtkAbstractTransform:
         """Places other data that lie with this image: as on screen, unless they went along when it was moved."""
         anchor, parent = images.anchor(self.volume), node.GetParentTransformNode()
@@ -102,10 +119,23 @@ class PlacedImage(Placed):
         if not math.isclose(_checksum(self.volume), _stored(self.result)[self.side]["checksum"]):
             raise _changed(self.volume)
 
+    def checkPlace(self) -> None:
+        if self.hasMoved:
+            text = _("'{name}' was moved since the registration; move it back, or register again.")
+            raise InputError(text.format(name=self.volume.GetName()))
+
     def nodeToWorld(self, node: slicer.vtkMRMLTransformableNode) -> vtk.vtkAbstractTransform:
         if self.side == "moving" and node.GetParentTransformNode() is self.result.transform:
             return self.anchorToWorld
         return super().nodeToWorld(node)
+
+
+def checkedImages(result: Result) -> tuple[PlacedImage, PlacedImage]:
+    """The fixed and the moving image, or InputError if their voxels are no longer those that were registered."""
+    fixed, moving = PlacedImage.of(result, "fixed"), PlacedImage.of(result, "moving")
+    fixed.checkVoxels()
+    moving.checkVoxels()
+    return fixed, moving
 
 
 def store(result: Result, sides: dict[str, dict[str, Any]], arrays: dict[str, np.ndarray]) -> None:
@@ -169,7 +199,10 @@ def toMoving(result: Result, pointWorld: np.ndarray) -> np.ndarray:
 def whyOutdated(result: Result) -> str:
     """A sentence if the verdict and the pictures no longer describe what is in the scene; else empty."""
     try:
-        edited = isEdited(PlacedImage.of(result, "fixed"), PlacedImage.of(result, "moving"))
+        fixed, moving = checkedImages(result)
+        edited = isEdited(fixed, moving)
+        if not edited:
+            fixed.checkPlace()
     except InputError as error:
         return str(error)
     return _("The transform was edited. Carrying follows it; the verdict and the pictures do not.") if edited else ""

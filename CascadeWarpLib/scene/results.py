@@ -214,10 +214,6 @@ def removeResult(result: Result) -> None:
         nodes.remove(node)
 
 
-def isRenamed(result: Result) -> bool:
-    return any(map(nodes.isRenamed, result.outputs))
-
-
 def _display(result: Result, name: str, volume: slicer.vtkMRMLScalarVolumeNode, facts: dict[str, Any]) -> None:
     if name == "warped":
         colors.displayWarped(volume, result.moving, oppositePolarity=len(result.report["negatives"]) == 1)
@@ -247,9 +243,9 @@ def _marked(result: Result, name: str) -> str:
 def _isKept(result: Result) -> bool:
     """Whether the user has renamed an output, has placed guides, or has other data that depend on one."""
     outputs = result.outputs
-    isGuided = any(map(result.transform.GetNodeReference, GUIDE_ROLES.values()))
+    isGuided = bool(result.report.get("guides")) or any(map(result.transform.GetNodeReference, GUIDE_ROLES.values()))
     return (
-        isRenamed(result)
+        any(map(nodes.isRenamed, outputs))
         or isGuided
         or any(
             node.HasNodeReferenceID(node.GetNthNodeReferenceRole(index), output.GetID())

@@ -112,6 +112,11 @@ def layersOf(scene: slicer.vtkMRMLScene, viewName: str) -> Layers | None:
     return scene.GetSingletonNode(viewName, "vtkMRMLSliceCompositeNode")
 
 
+def idsWithout(scene: slicer.vtkMRMLScene, *viewNames: str) -> list[str]:
+    """Those of all other slice views."""
+    return [view.GetID() for view in nodesOfClass("vtkMRMLSliceNode", scene) if view.GetLayoutName() not in viewNames]
+
+
 def reviewLayers(scene: slicer.vtkMRMLScene) -> list[Layers]:
     """Those of the views that show the chosen `View`."""
     reserved = CURRENT, PRIOR, BEFORE, *STUDY_VIEWS
