@@ -11,7 +11,7 @@ from slicer.ScriptedLoadableModule import ScriptedLoadableModule
 if ((checkout := Path(__file__).resolve().parents[1]) / "CascadeWarpLib").is_dir() and str(checkout) not in sys.path:
     sys.path.insert(0, str(checkout))
 
-from CascadeWarpLib.application import layouts, logic, panel, samples, selftest
+from CascadeWarpLib.application import arrangements, logic, panel, samples, selftest
 
 
 class CABNRegistration(ScriptedLoadableModule):
@@ -29,7 +29,7 @@ class CABNRegistration(ScriptedLoadableModule):
         self.parent.acknowledgementText = _("Part of the CascadeWarp extension, whose README cites methods and data.")
 
     def setup(self) -> None:
-        layouts.registerLayouts()
+        arrangements.registerLayouts()
         samples.registerSample(2, self.resourcePath("Icons/CABNRegistration.png"))
 
 

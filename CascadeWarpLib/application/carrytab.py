@@ -5,7 +5,7 @@ from pathlib import Path
 import slicer
 from slicer.i18n import tr as _
 
-from CascadeWarpLib.application import layouts
+from CascadeWarpLib.application import layouts, sliceviews
 from CascadeWarpLib.application.desk import Desk
 from CascadeWarpLib.jobs import exchange
 from CascadeWarpLib.scene import carried, views
@@ -68,7 +68,7 @@ class CarryTab:
             image = result.displayable(to)
             if to == "moving":  # the linked views are all in the fixed image's space
                 layouts.leaveOwnLayout()
-            fit = not layouts.isOnScreen(image)
+            fit = not sliceviews.isOnScreen(image)
             views.showCarried(copy, source, image)
             layouts.showImage(image, fit)
             hidden = not source.IsA("vtkMRMLVolumeNode")

@@ -8,10 +8,10 @@ import slicer
 from slicer.i18n import tr as _
 
 from cascadewarp import InputError
-from CascadeWarpLib.application import controls, layouts, summary
+from CascadeWarpLib.application import controls, layouts, sliceviews, summary
 from CascadeWarpLib.application.desk import Desk
 from CascadeWarpLib.application.mouse import Pointer
-from CascadeWarpLib.application.reviewtab import ReviewTab
+from CascadeWarpLib.application.viewer import Viewer
 from CascadeWarpLib.jobs.job import Job
 from CascadeWarpLib.scene import choosing, guides, outlines
 from CascadeWarpLib.scene.results import Result
@@ -20,8 +20,8 @@ from CascadeWarpLib.scene.views import View, Viewpoint
 
 
 class CorrectTab:
-    def __init__(self, desk: Desk, review: ReviewTab) -> None:
-        self._desk, self._ui, self._review = desk, desk.ui, review
+    def __init__(self, desk: Desk, viewer: Viewer) -> None:
+        self._desk, self._ui, self._viewer = desk, desk.ui, viewer
         self._pointer = Pointer(desk.changed)
         self._clicks: dict[str, tuple[slicer.vtkMRMLVolumeNode, np.ndarray]] = {}
         self._shown: Result | None = None
@@ -33,7 +33,7 @@ class CorrectTab:
                 "errorButton",
                 _("Error map"),
                 _("Show in color how far off the match may be."),
-                on(review.showView, View.ERROR),
+                on(viewer.showView, View.ERROR),
                 checkable=True,
             ),
             form.button(
@@ -81,7 +81,7 @@ class CorrectTab:
             sorted({each.name for each in outlines.listed([result])}),
         )
         ui.correctButton.parent().enabled = self._desk.isIdle
-        ui.errorButton.checked, ui.pairButton.checked = self._review.shownView() is View.ERROR, self._pointer.isActive
+        ui.errorButton.checked, ui.pairButton.checked = self._viewer.shownView() is View.ERROR, self._pointer.isActive
         if not ui.errorButton.checked:
             self._hideCross()
         controls.setItems(ui.guideSegment, names)
@@ -110,12 +110,12 @@ class CorrectTab:
         if View.ERROR.lacks(result):
             self._desk.start(self._desk.logic.analyze(result).addImages(View.ERROR.value), self._onWorst)
             return
-        self._review.showView(View.ERROR, result)
+        self._viewer.showView(View.ERROR, result)
         if not (places := worstPlaces(result)):
             raise InputError(_("The two images show no tissue in common."))
         point, error = places[self._visited % len(places)]
         self._visited += 1
-        layouts.centerOn(point)
+        sliceviews.centerOn(point)
         crosshair = slicer.mrmlScene.GetFirstNodeByClass("vtkMRMLCrosshairNode")
         crosshair.SetCrosshairRAS(point)
         if crosshair.GetCrosshairMode() == crosshair.NoCrosshair:
@@ -129,10 +129,10 @@ class CorrectTab:
             return
         self._hideCross()
         if not layouts.isReading():
-            seen = [Viewpoint.of(view.mrmlSliceNode()).centerWorld for view in layouts.visibleViews()]
-            self._review.toggleReading(result, self._review.shownView())
+            seen = [Viewpoint.of(view.mrmlSliceNode()).centerWorld for view in sliceviews.visibleViews()]
+            self._viewer.toggleReading(result, self._viewer.shownView())
             if self._visited and seen:  # the narrow views would else show the worst place at their edge, or not at all
-                layouts.centerOn(seen[0])
+                sliceviews.centerOn(seen[0])
         self._clicks = {}
         guides.display(result)
         self._pointer.ask(self._onClick)
@@ -166,10 +166,10 @@ class CorrectTab:
 
     def _run(self, begin: Callable[[], Job[Result] | None]) -> None:
         self._pointer.stop()
-        view, self._visited = self._review.shownView() or View.BLEND, 0
+        view, self._visited = self._viewer.shownView() or View.BLEND, 0
 
         def show(result: Result) -> None:
-            self._review.display(View.BLEND if view.lacks(result) else view, result)
+            self._viewer.display(View.BLEND if view.lacks(result) else view, result)
 
         if (job := begin()) is not None:
             self._desk.runner.start(job, show, self._desk.fail, show)

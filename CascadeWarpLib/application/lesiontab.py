@@ -5,7 +5,7 @@ import qt
 import slicer
 from slicer.i18n import tr as _
 
-from CascadeWarpLib.application import controls, layouts
+from CascadeWarpLib.application import controls, layouts, sliceviews
 from CascadeWarpLib.application.desk import Desk
 from CascadeWarpLib.application.mouse import Brush, Pointer
 from CascadeWarpLib.scene import choosing, lesions, outlines, views
@@ -132,7 +132,7 @@ class LesionTab:
         found = layouts.showLesion([(lesion.scan(number), scans[number]["caption"]) for number in numbers])
         lesions.displayOutlines(slicer.mrmlScene, lesion)
         for number, view in zip(numbers, found):
-            layouts.zoomOn(view, lesion.centerWorld(number), fieldMm)
+            sliceviews.zoomOn(view, lesion.centerWorld(number), fieldMm)
         self._showFigures(lesion)
 
     def _showFigures(self, lesion: Lesion) -> None:

@@ -19,7 +19,7 @@ from CascadeWarpLib.jobs.followup import FollowUp
 from CascadeWarpLib.jobs.job import Job, Request, Steps
 from CascadeWarpLib.jobs.phases import PhaseResult, startPhases
 from CascadeWarpLib.jobs.registration import Results, checkInputs, startRegistration, startRegistrations
-from CascadeWarpLib.scene import choosing, review, views
+from CascadeWarpLib.scene import choosing, views
 from CascadeWarpLib.scene.results import Result
 
 _corrections: dict[slicer.vtkMRMLTransformNode, Corrections] = {}
@@ -126,9 +126,6 @@ class RegistrationLogic(ScriptedLoadableModuleLogic):
     def show(self, result: Result | PhaseResult) -> None:
         """Shows a radiograph in one view that faces it, and a volume in three."""
         if isinstance(result, Result):
-            view, fit = views.firstView(result), not layouts.isOnScreen(result.displayable("fixed"))
-            review.prepare(result, view)
-            views.show(result, view)
-            layouts.showImage(result.displayable("fixed"), fit)
+            layouts.showResult(result, views.firstView(result))
         elif slicer.app.layoutManager() is not None:
             layouts.showTable(result.table, self.dimension)

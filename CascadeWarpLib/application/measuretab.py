@@ -3,7 +3,7 @@
 import slicer
 from slicer.i18n import tr as _
 
-from CascadeWarpLib.application import layouts
+from CascadeWarpLib.application import layouts, sliceviews
 from CascadeWarpLib.application.desk import Desk
 from CascadeWarpLib.scene.results import Result
 
@@ -73,7 +73,7 @@ class MeasureTab:
     def _onReport(self, result: Result) -> None:
         if path := self._desk.askForFile(_("Save report"), "report.html", "*.html"):
             job = self._desk.logic.analyze(result).saveReport(
-                path, layouts.shownSlices(result), **self._desk.parameters.scoring()
+                path, sliceviews.shownSlices(result), **self._desk.parameters.scoring()
             )
             self._desk.start(job, lambda _path: self._desk.say(_("Saved the report as {path}.").format(path=path)))
 

@@ -9,7 +9,7 @@ import vtk
 from slicer.ScriptedLoadableModule import ScriptedLoadableModuleWidget
 from slicer.util import VTKObservationMixin
 
-from CascadeWarpLib.application import controls, layouts
+from CascadeWarpLib.application import controls, layouts, sliceviews
 from CascadeWarpLib.application.carrytab import CarryTab
 from CascadeWarpLib.application.correcttab import CorrectTab
 from CascadeWarpLib.application.desk import Desk
@@ -20,6 +20,7 @@ from CascadeWarpLib.application.measuretab import MeasureTab
 from CascadeWarpLib.application.phasesection import PhaseSection
 from CascadeWarpLib.application.resultlist import ResultList
 from CascadeWarpLib.application.reviewtab import ReviewTab
+from CascadeWarpLib.application.viewer import Viewer
 from CascadeWarpLib.scene import choosing, colors, nodes, placement, views
 from CascadeWarpLib.scene.results import Result, allResults
 
@@ -55,18 +56,19 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
 
         self.desk = desk = Desk(ui, self.logic, self._update)
         self.runner = desk.runner
-        self._review = ReviewTab(desk)
-        self._inputs = Inputs(desk, self._review.showNew)
-        self._results = ResultList(desk, self._review.showChosen)
-        self._parts: list[Any] = [self._inputs, self._results, self._review, PhaseSection(desk)]
+        self._viewer = Viewer(desk)
+        self._review = ReviewTab(desk, self._viewer)
+        self._inputs = Inputs(desk, self._viewer.showNew)
+        self._results = ResultList(desk, self._viewer.showChosen)
+        self._parts: list[Any] = [self._inputs, self._results, self._viewer, self._review, PhaseSection(desk)]
         self._mouseUsers: list[Any] = [LesionTab(desk)] if self.logic.dimension == 3 else []
         self._parts += [CarryTab(desk), MeasureTab(desk)]
-        self._mouseUsers.append(CorrectTab(desk, self._review))
+        self._mouseUsers.append(CorrectTab(desk, self._viewer))
         self._parts += self._mouseUsers
         keys = {
             "PgUp": desk.action(self._results.step, -1),
             "PgDown": desk.action(self._results.step, 1),
-            "K": desk.onResult(self._review.flicker),
+            "K": desk.onResult(self._viewer.flicker),
         }
         self.shortcuts = {key: self._shortcut(key, action) for key, action in keys.items()}
         for selector in (ui.fixed, ui.moving):
@@ -97,7 +99,7 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
             shortcut.enabled = True
 
     def exit(self) -> None:
-        self._review.stopFlicker()
+        self._viewer.stopFlicker()
         self._releaseMouse()
         if self._probe is not None:
             self._probe.collapsed, self._probe = False, None
@@ -151,7 +153,7 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self.desk.parameters = None
 
     def _onSceneStartClose(self, *_event: object) -> None:
-        self._review.release()
+        self._viewer.release()
         self._releaseMouse()
         self.runner.cancel()
         self._inputs.say("")
@@ -172,12 +174,13 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
 
     def _onLayersChanged(self, *_event: object) -> None:
         if self.parameters is not None and not slicer.mrmlScene.IsBatchProcessing():
+            self._viewer.update()
             self._review.update()
         self._onSceneChanged()
 
     def _onImagePicked(self) -> None:
         self._inputs.say("")
-        self.desk.onResult(self._review.showChosen)()
+        self.desk.onResult(self._viewer.showChosen)()
 
     @vtk.calldata_type(vtk.VTK_OBJECT)
     def _onNodeAboutToBeRemoved(self, _scene: object, _event: object, node: slicer.vtkMRMLNode) -> None:
@@ -195,7 +198,7 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         if self.parent.isEntered:
             self._inputs.suggest()
         self._update()
-        if not (shown := {view.sliceViewName for view in layouts.visibleViews()}) <= self._knownViews:
+        if not (shown := {view.sliceViewName for view in sliceviews.visibleViews()}) <= self._knownViews:
             self._knownViews |= shown
             colors.renewLegends(slicer.mrmlScene)
         views.refreshLegends(slicer.mrmlScene)

@@ -4,7 +4,7 @@ import qt
 import slicer
 from slicer.i18n import tr as _
 
-from CascadeWarpLib.application import controls, layouts
+from CascadeWarpLib.application import controls, layouts, sliceviews
 from CascadeWarpLib.application.desk import Desk
 from CascadeWarpLib.jobs import phases
 from CascadeWarpLib.jobs.breathing import Track
@@ -56,7 +56,7 @@ class PhaseSection:
             if (display := node.GetDisplayNode()) is not None:
                 display.SetSegmentOpacity2DFill(segmentId, 0)  # it would hide the one that moves
             layouts.showTable(track.table, 3)
-            layouts.centerOn(track.path.GetNthControlPointPositionWorld(0))
+            sliceviews.centerOn(track.path.GetNthControlPointPositionWorld(0))
             self._desk.say(track.table.GetDescription(), _("Play the sequence to see the contour move."))
 
         node, segmentId = self._segments[self._ui.trackedSegment.currentIndex]

@@ -3,7 +3,7 @@
 import numpy as np
 import slicer
 
-from CascadeWarpLib.application import layouts
+from CascadeWarpLib.application import layouts, sliceviews
 from CascadeWarpLib.application.clicking import PanelTest, difference
 from CascadeWarpLib.scene import guides, images, lesions, views
 from CascadeWarpLib.scene.review import worstPlaces
@@ -40,8 +40,8 @@ class Walkthroughs(PanelTest):
         self.assertEqual(review.mrmlSliceCompositeNode().GetForegroundVolumeID(), second.subtraction.GetID())
         self.assertLess(difference(second.warped, first.warped), 0.5 * difference(older, self.moving))
         ui.compareButton.click()
-        self.assertEqual(len(layouts.visibleViews()), 3)
-        self.assertTrue(all(map(layouts.isOnScreen, (self.fixed, first.warped, second.warped))))
+        self.assertEqual(len(sliceviews.visibleViews()), 3)
+        self.assertTrue(all(map(sliceviews.isOnScreen, (self.fixed, first.warped, second.warped))))
 
         self.saveCloseAndReload()
         self.assertEqual((ui.resultList.topLevelItemCount, self.widget.result.moving.GetName()), (2, "older"))
@@ -94,7 +94,7 @@ class VolumeWalkthroughs(PanelTest):
         size = np.array(self.fixed.GetImageData().GetDimensions())
         ijk = (np.multiply(NODULE_CUBE, (1, 1, -1)) + 1) / 2 * (size - 1)
         nodule = np.array(images.ijkToLocal(self.fixed).MultiplyPoint([*ijk, 1])[:3])
-        layouts.centerOn(nodule)
+        sliceviews.centerOn(nodule)
         ui.lesionButton.click()
         self.clickAt("Red", nodule)
         self.waitUntil(lambda: layouts.isFollowingLesion() or ui.noteLabel.text)

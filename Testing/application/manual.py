@@ -21,7 +21,7 @@ from phantoms import NODULE_LPS, PLAQUE_LPS, ball, chest, head, like, moved
 from PIL import Image
 
 from cascadewarp.examples import phantom_pair, radiograph_pair
-from CascadeWarpLib.application import clicking, layouts
+from CascadeWarpLib.application import clicking, layouts, sliceviews
 from CascadeWarpLib.scene import lesions, views
 
 sys.path.append(str(Path(sys.modules["cascadewarp"].__file__).parents[1] / "Testing" / "engine"))
@@ -80,9 +80,9 @@ class Manual(clicking.PanelTest):
 
     def clickLesion(self, pointLps):
         self.showTab(self.ui.lesionButton)
-        layouts.centerOn(point := pointLps * (-1, -1, 1))
+        sliceviews.centerOn(point := pointLps * (-1, -1, 1))
         self.ui.lesionButton.click()
-        self.clickAt(layouts.visibleViews()[0].sliceViewName, point)
+        self.clickAt(sliceviews.visibleViews()[0].sliceViewName, point)
         self.waitUntil(lambda: layouts.isFollowingLesion() or self.ui.noteLabel.text)
         self.waitForJob()
         self.assertTrue(layouts.isFollowingLesion(), self.ui.noteLabel.text)
@@ -145,7 +145,7 @@ class Manual(clicking.PanelTest):
         )
 
         self.ui.showLesionButton.click()
-        layouts.centerOn((-100, -120, 150))
+        sliceviews.centerOn((-100, -120, 150))
         page = self.save(self.ui.reportButton, self.folder / "report.html").read_text("utf-8")
         slices = ["Axial, S 150 mm", "Coronal, P 120 mm", "Sagittal, L 100 mm"]
         self.assertEqual(sorted(re.findall("<h3>(.*?)</h3>", page)), slices)
@@ -159,7 +159,7 @@ class Manual(clicking.PanelTest):
         self.waitUntil(lambda: self.ui.moving.currentNode() is slicer.util.getNode("T1 2025"))
         self.registerAll(4)
         self.clickAndWait(self.ui.readingButton)
-        layouts.centerOn(PLAQUE_LPS * (-1, -1, 1))
+        sliceviews.centerOn(PLAQUE_LPS * (-1, -1, 1))
         review, seen = self.view(views.REVIEW), []
         for _step in range(4):
             result = self.widget.result
@@ -188,7 +188,7 @@ class Manual(clicking.PanelTest):
         self.load(sitk.Cast(moved(pet, (12, -9, 15), 4, outside=0), sitk.sitkInt16), "PET", 2, "20260825", "PT")
         result = self.registerAll(1)
         self.assertEqual(views.shownView(result, self.view("Red").mrmlSliceCompositeNode()), views.View.FUSION)
-        layouts.centerOn(NODULE_LPS * (-1, -1, 1))
+        sliceviews.centerOn(NODULE_LPS * (-1, -1, 1))
         self.screenshot("fusion")
         hottest = np.unravel_index(slicer.util.arrayFromVolume(result.warped).argmax(), values.shape)
         np.testing.assert_allclose(np.multiply(hottest[::-1], 3), NODULE_LPS, atol=6)
@@ -220,7 +220,7 @@ class Manual(clicking.PanelTest):
         center = copy.GetSegmentCenterRAS(copy.GetSegmentation().GetNthSegmentID(0))
         index = coneBeam.TransformPhysicalPointToIndex(np.multiply(center, (-1, -1, 1)))
         self.assertGreater(coneBeam[index], -100)
-        layouts.centerOn(center)
+        sliceviews.centerOn(center)
         self.screenshot("planning")
         with mock.patch.object(desk, "askForFolder", return_value=str(self.folder)):
             self.clickAndWait(self.ui.exportButton)
