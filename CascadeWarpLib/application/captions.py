@@ -3,15 +3,26 @@
 import slicer
 import vtk
 
-_captions: dict[str, vtk.vtkTextActor] = {}
+from CascadeWarpLib.application import sliceviews
+from CascadeWarpLib.scene.captions import captionOf
+
+_actors: dict[str, vtk.vtkTextActor] = {}
 
 
-def setCaption(viewName: str, text: str) -> None:
-    """Writes at the top of a view, where it is also in a saved picture."""
-    if (widget := slicer.app.layoutManager().sliceWidget(viewName)) is None:
-        return
+def writtenIn(viewName: str) -> str:
+    return _actors[viewName].GetInput() if viewName in _actors else ""
+
+
+def updateCaptions() -> None:
+    """Writes at the top of the views, where it is also in a saved picture."""
+    for view in sliceviews.visibleViews():
+        if (text := captionOf(view.mrmlSliceCompositeNode())) or writtenIn(view.sliceViewName):
+            _write(view, text)
+
+
+def _write(widget: slicer.qMRMLSliceWidget, text: str) -> None:
     renderer = widget.sliceView().renderWindow().GetRenderers().GetFirstRenderer()
-    actor = _captions.setdefault(viewName, vtk.vtkTextActor())
+    actor = _actors.setdefault(widget.sliceViewName, vtk.vtkTextActor())
     actor.GetPositionCoordinate().SetCoordinateSystemToNormalizedViewport()
     actor.SetPosition(0.5, 0.99)
     style = actor.GetTextProperty()

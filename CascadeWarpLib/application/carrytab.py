@@ -91,11 +91,14 @@ class CarryTab:
 
     def _onExport(self, result: Result) -> None:
         exchange.sourceFiles(result)  # refuses before the user has looked for a folder
-        data = exchange.exportedWith(result, self._desk.parameters.carried) if self._desk.logic.dimension == 3 else []
+        isVolume = self._desk.logic.dimension == 3
+        data = exchange.exportedWith(result, self._desk.parameters.carried) if isVolume else []
         included = _("They include {names}.").format(names=", ".join(f"'{node.GetName()}'" for node in data))
+        text = _("'{name}' is left out: an earlier transform made it. To export it, take OUTDATED from its name.")
+        leftOut = [text.format(name=node.GetName()) for node in exchange.leftOut(result)] if isVolume else []
         if folder := self._desk.askForFolder(_("Export DICOM")):
             job = self._desk.logic.analyze(result).exportDicom(exchange.freeFolder(Path(folder)), data)
-            self._desk.start(job, lambda said: self._desk.say(said[0], included if data else "", *said[1:]))
+            self._desk.start(job, lambda said: self._desk.say(said[0], included if data else "", *leftOut, *said[1:]))
 
     def _onField(self, result: Result) -> None:
         patterns = " ".join(f"*{suffix}" for suffix in exchange.FIELD_SUFFIXES)

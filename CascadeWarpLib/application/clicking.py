@@ -64,6 +64,13 @@ class PanelTest(ScriptedLoadableModuleTest):
         self.assertIsNotNone(self.widget.result, self.ui.messageLabel.text)
         return self.widget.result
 
+    def addPrior(self, name: str, shiftMm: float) -> slicer.vtkMRMLScalarVolumeNode:
+        """The example's prior once more, lying a little to the side."""
+        prior = slicer.modules.volumes.logic().CloneVolume(self.moving, name)
+        prior.SetOrigin(np.add(prior.GetOrigin(), (shiftMm, 0, 0)))
+        self.waitUntil(lambda: self.ui.allButton.visible)
+        return prior
+
     def waitForJob(self) -> None:
         self.waitUntil(lambda: self.widget.runner.job is None)
 

@@ -31,7 +31,7 @@ class CorrectTab:
         form.row(
             form.button(
                 "errorButton",
-                _("Error map"),
+                View.ERROR.title,
                 _("Show in color how far off the match may be."),
                 on(viewer.showView, View.ERROR),
                 checkable=True,

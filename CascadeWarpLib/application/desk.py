@@ -8,11 +8,14 @@ import qt
 import slicer
 from slicer.i18n import tr as _
 
+from cascadewarp.options import SIDES
 from CascadeWarpLib.application import controls, summary
 from CascadeWarpLib.application.logic import RegistrationLogic
+from CascadeWarpLib.application.parameters import BELONGINGS
 from CascadeWarpLib.application.runner import Runner
 from CascadeWarpLib.jobs.job import Job
-from CascadeWarpLib.scene import choosing
+from CascadeWarpLib.jobs.phases import findSequence
+from CascadeWarpLib.scene import carried, choosing
 from CascadeWarpLib.scene.results import Result
 
 
@@ -23,6 +26,7 @@ class Desk:
         self.ui, self.logic, self.changed = ui, logic, changed
         self.parameters: Any = None
         self.runner = Runner(ui, changed)
+        self._images: dict[str, slicer.vtkMRMLVolumeNode | None] = {}  # by side, at the last `dropStale`
         self._captions: list[qt.QLabel] = []
         ui.tabs.setSizePolicy(qt.QSizePolicy.Preferred, qt.QSizePolicy.Fixed)
         ui.tabs.connect("currentChanged(int)", self._onTab)
@@ -36,6 +40,12 @@ class Desk:
         return choosing.resultFor(self.parameters.fixed, self.parameters.moving, transform and Result(transform))
 
     @property
+    def phasedVolume(self) -> slicer.vtkMRMLScalarVolumeNode | None:
+        """The moving image if it shows a sequence, or else the fixed one if that does."""
+        fixed, moving = self.parameters.pair()
+        return next(filter(findSequence, (moving, fixed)), None) if fixed else None
+
+    @property
     def isIdle(self) -> bool:
         return self.runner.job is None
 
@@ -44,14 +54,27 @@ class Desk:
         with slicer.util.NodeModify(parameters):
             if parameters.fixed is not result.fixed:
                 parameters.setOthers([])
-                parameters.fixedMask = parameters.fixedLabels = parameters.fixedLandmarks = None
             elif result.moving in parameters.others() and parameters.moving is not None:
                 parameters.setOthers([parameters.moving, *parameters.others()])  # the same images stay chosen
-            if parameters.moving is not result.moving:
-                parameters.movingMask = parameters.movingLabels = parameters.movingLandmarks = None
-                parameters.startTransform = None
             parameters.fixed, parameters.moving = result.fixed, result.moving
             parameters.resultTransform = result.transform
+
+    def connect(self, parameters: Any) -> None:
+        """Takes the settings of another scene as they are, or with None lets go of them."""
+        self.parameters, self._images = parameters, {}
+
+    def dropStale(self) -> None:
+        """Once an image has been replaced, unchooses its mask, segments and landmarks, and the start."""
+        parameters, before = self.parameters, self._images
+        self._images = dict(zip(SIDES, parameters.pair()))
+        with slicer.util.NodeModify(parameters):
+            for side, image in self._images.items():
+                if before.get(side) in (None, image):
+                    continue
+                parameters.startTransform = None
+                for name in (side + kind for kind in BELONGINGS):
+                    if (node := parameters.getValue(name)) and not (image and carried.liesWith(node, image)):
+                        parameters.setValue(name, None)
 
     def addTab(self, title: str, captionName: str = "") -> controls.Form:
         """Its caption is a label below the tabs, since within them Qt misjudges the height of wrapped text."""
@@ -82,17 +105,23 @@ class Desk:
         controls.setText(self.ui.noteLabel, summary.describeError(error, _("Not done.")))
 
     def askForFile(self, title: str, name: str, pattern: str) -> str:
-        """Empty if the user cancels."""
-        qt.QApplication.changeOverrideCursor(qt.QCursor(qt.Qt.ArrowCursor))
-        return qt.QFileDialog.getSaveFileName(self.ui.tabs, title, name, pattern)
+        """Empty if the user cancels. A name without a suffix gets that of `name`."""
+        dialog = qt.QFileDialog(self.ui.tabs, title, name, pattern)
+        dialog.acceptMode, dialog.defaultSuffix = qt.QFileDialog.AcceptSave, name.rpartition(".")[2]
+        return self._ask(dialog, qt.QFileDialog.AnyFile)
 
     def askForFolder(self, title: str) -> str:
-        qt.QApplication.changeOverrideCursor(qt.QCursor(qt.Qt.ArrowCursor))
-        return qt.QFileDialog.getExistingDirectory(self.ui.tabs, title)
+        return self._ask(qt.QFileDialog(self.ui.tabs, title), qt.QFileDialog.Directory)
 
     def askForExistingFile(self, title: str) -> str:
+        return self._ask(qt.QFileDialog(self.ui.tabs, title), qt.QFileDialog.ExistingFile)
+
+    def _ask(self, dialog: qt.QFileDialog, mode: int) -> str:
         qt.QApplication.changeOverrideCursor(qt.QCursor(qt.Qt.ArrowCursor))
-        return qt.QFileDialog.getOpenFileName(self.ui.tabs, title)
+        dialog.setFileMode(mode)
+        path = dialog.selectedFiles()[0] if dialog.exec_() else ""
+        dialog.deleteLater()
+        return path
 
     def _onTab(self, current: int) -> None:
         for index, caption in enumerate(self._captions):

@@ -7,8 +7,10 @@ import slicer
 from slicer.i18n import tr as _
 
 from cascadewarp import InputError
+from cascadewarp.options import SIDES
 from CascadeWarpLib.application import controls, samples, summary
 from CascadeWarpLib.application.desk import Desk
+from CascadeWarpLib.application.parameters import BELONGINGS
 from CascadeWarpLib.jobs.job import Job
 from CascadeWarpLib.jobs.phases import PhaseResult, findSequence
 from CascadeWarpLib.jobs.registration import MODULE_FOR_DIMENSION, Results, checkInputs
@@ -44,7 +46,7 @@ class Inputs:
 
     @property
     def isReady(self) -> bool:
-        return self._ui.registerButton.enabled or self._phasedVolume() is not None
+        return self._ui.registerButton.enabled or self._desk.phasedVolume is not None
 
     def suggest(self) -> None:
         """Fills empty selectors with images of the right kind, and with a segmentation."""
@@ -58,7 +60,7 @@ class Inputs:
                 with slicer.util.NodeModify(parameters):
                     parameters.fixed, parameters.moving = pair
         if parameters.carried is None:
-            parameters.carried = scene.GetFirstNodeByClass("vtkMRMLSegmentationNode")
+            parameters.carried = next(iter(choosing.ownSegmentations(scene)), None)
 
     def update(self) -> None:
         ui, parameters, isIdle = self._ui, self._desk.parameters, self._desk.isIdle
@@ -69,9 +71,9 @@ class Inputs:
             obstacle = str(error)
         dimensions = {dimensionOf(volume) if volume else 0 for volume in parameters.pair()}
         ui.otherModuleButton.visible = dimensions == set(MODULE_FOR_DIMENSION) - {self._dimension}
-        phased = findSequence(self._phasedVolume())
+        phased = findSequence(self._desk.phasedVolume)
         ui.exampleButton.visible = (None in parameters.pair() and not phased) or ui.otherModuleButton.visible
-        controls.setText(ui.obstacleLabel, "" if phased else obstacle)
+        controls.setText(ui.obstacleLabel, "" if phased and parameters.moving in (None, parameters.fixed) else obstacle)
         ui.phasesButton.visible = bool(phased) and isIdle
         if phased:
             ui.phasesButton.text = _("Register all {count} phases").format(count=phased[1].GetNumberOfDataNodes())
@@ -106,19 +108,27 @@ class Inputs:
             (ui.others.check if volume in parameters.others() else ui.others.uncheck)(volume)
         self._isUpdating = False
         ui.others.visible = ui.othersLabel.visible = ui.allButton.visible = bool(candidates)
+        ui.allButton.enabled = bool(self._allOthers(candidates))
 
     def _candidates(self) -> list[slicer.vtkMRMLScalarVolumeNode]:
         pair = self._desk.parameters.pair()
         loaded = [] if None in pair else choosing.loadedImages(slicer.mrmlScene, self._dimension)
         return [volume for volume in loaded if volume not in pair]
 
+    def _allOthers(self, candidates: list[slicer.vtkMRMLScalarVolumeNode]) -> list[slicer.vtkMRMLScalarVolumeNode]:
+        """With a pair of one patient, only that patient's."""
+        fixed, moving = self._desk.parameters.pair()
+        return (
+            choosing.ofPatient(fixed, candidates) if candidates and choosing.ofPatient(fixed, [moving]) else candidates
+        )
+
     def _onOthersTicked(self) -> None:
         if not self._isUpdating and self._desk.parameters is not None and not slicer.mrmlScene.IsBatchProcessing():
             self._desk.parameters.setOthers(list(self._ui.others.checkedNodes()))
 
     def _onAll(self) -> None:
-        candidates, parameters = self._candidates(), self._desk.parameters
-        parameters.setOthers([] if set(candidates) == set(parameters.others()) else candidates)
+        wanted, parameters = self._allOthers(self._candidates()), self._desk.parameters
+        parameters.setOthers([] if set(wanted) <= set(parameters.others()) else wanted)
 
     def _onRegister(self) -> None:
         logic, parameters = self._desk.logic, self._desk.parameters
@@ -129,13 +139,7 @@ class Inputs:
     def _onPhases(self) -> None:
         logic, parameters = self._desk.logic, self._desk.parameters
         options = parameters.options() | {"fixedMask": None, "movingMask": None}
-        self._start(lambda: logic.startPhases(parameters.fixed, self._phasedVolume(), **options))
-
-    def _phasedVolume(self) -> slicer.vtkMRMLScalarVolumeNode | None:
-        """The moving image if it shows a sequence, or else the fixed one if it does and is the only image."""
-        parameters = self._desk.parameters
-        volume = parameters.moving or parameters.fixed
-        return volume if parameters.fixed and findSequence(volume) else None
+        self._start(lambda: logic.startPhases(parameters.fixed, self._desk.phasedVolume, **options))
 
     def _start(self, begin: Callable[[], Job[Any]]) -> None:
         self._first, self._suggested = None, [None, None]
@@ -182,16 +186,14 @@ class Inputs:
         fixed, moving = samples.loadExample(self._dimension)
         with slicer.util.NodeModify(parameters):
             parameters.fixed, parameters.moving = fixed, moving
-            parameters.fixedMask = parameters.movingMask = None
 
     def _onSwap(self) -> None:
         parameters = self._desk.parameters
-        with slicer.util.NodeModify(parameters):
-            for suffix in ("", "Mask", "Labels", "Landmarks"):
-                fixed, moving = (parameters.getValue(side + suffix) for side in ("fixed", "moving"))
-                parameters.setValue("fixed" + suffix, moving)
-                parameters.setValue("moving" + suffix, fixed)
-            parameters.startTransform = None
+        chosen = {kind: [parameters.getValue(side + kind) for side in SIDES] for kind in ("", *BELONGINGS)}
+        for kind, (fixed, moving) in chosen.items():  # the images first, which unchooses the rest
+            with slicer.util.NodeModify(parameters):
+                parameters.setValue("fixed" + kind, moving)
+                parameters.setValue("moving" + kind, fixed)
 
     def _onOtherModule(self) -> None:
         name = MODULE_FOR_DIMENSION[dimensionOf(self._desk.parameters.fixed)]

@@ -20,8 +20,7 @@ from CascadeWarpLib.application.arrangements import (
     layoutNode,
     registerLayouts,
 )
-from CascadeWarpLib.application.captions import setCaption
-from CascadeWarpLib.scene import images, review, views
+from CascadeWarpLib.scene import images, lesions, review, views
 from CascadeWarpLib.scene.results import Result
 
 _FOUR_UP, _ONE_UP = (
@@ -115,12 +114,13 @@ def showLinked(number: int, fixed: slicer.vtkMRMLVolumeNode, fill: Callable[[], 
 
 def showStudies(fixed: slicer.vtkMRMLVolumeNode, results: list[Result]) -> None:
     """The fixed image and the warped ones, as many as there are views."""
-    studies = [(fixed, fixed.GetName()), *((each.warped, each.caption) for each in results)][: len(views.STUDY_VIEWS)]
+    studies = [fixed, *(each.warped for each in results)][: len(views.STUDY_VIEWS)]
+    lesions.displayOutlines(fixed.GetScene(), None)  # these views may have had them, over other images
     showLinked(STUDIES + len(studies), fixed, lambda: _fillStudies(studies))
 
 
-def showLesion(studies: list[tuple[slicer.vtkMRMLVolumeNode, str]]) -> list[slicer.qMRMLSliceWidget]:
-    """Views that are not linked, for (volume, label) pairs, over a table and a plot."""
+def showLesion(studies: list[slicer.vtkMRMLVolumeNode]) -> list[slicer.qMRMLSliceWidget]:
+    """Views that are not linked, one for each volume, over a table and a plot."""
     _setLayout(LESION + len(studies))
     found = _fillStudies(studies)
     for view in found:
@@ -171,11 +171,10 @@ def _viewpoint() -> views.Viewpoint | None:
     return views.Viewpoint.of(visible[0].mrmlSliceNode()) if visible else None
 
 
-def _fillStudies(studies: list[tuple[slicer.vtkMRMLVolumeNode, str]]) -> list[slicer.qMRMLSliceWidget]:
+def _fillStudies(studies: list[slicer.vtkMRMLVolumeNode]) -> list[slicer.qMRMLSliceWidget]:
     found = [slicer.app.layoutManager().sliceWidget(name) for name in views.STUDY_VIEWS[: len(studies)]]
-    for view, (volume, label) in zip(found, studies):
+    for view, volume in zip(found, studies):
         views.setLayers(view.mrmlSliceCompositeNode(), volume, None, 0)
-        setCaption(view.sliceViewName, label)
     return found
 
 

@@ -8,6 +8,7 @@ from slicer.i18n import tr as _
 from CascadeWarpLib.application import controls, layouts, sliceviews
 from CascadeWarpLib.application.desk import Desk
 from CascadeWarpLib.application.mouse import Brush, Pointer
+from CascadeWarpLib.jobs.followup import comparableResults
 from CascadeWarpLib.scene import choosing, lesions, outlines, views
 from CascadeWarpLib.scene.lesions import Lesion
 from CascadeWarpLib.scene.results import Result
@@ -71,13 +72,16 @@ class LesionTab:
         ui, result, isIdle = self._ui, self._desk.result, self._desk.isIdle
         self._lesions = [] if result is None else lesions.allLesions(slicer.mrmlScene, result.fixed)
         controls.setItems(ui.lesionList, [lesion.name for lesion in self._lesions])
-        lesion, isShown = self.lesion, layouts.isFollowingLesion()
+        isShown = layouts.isFollowingLesion()
+        if isShown and (followed := lesions.followedLesion(slicer.mrmlScene)) in self._lesions:
+            ui.lesionList.currentIndex = self._lesions.index(followed)  # as after a scene was opened
+        lesion = self.lesion
         self._observe(lesion)
         if lesion is None or not isShown:
             self._brush.stop()
         if result is None:
             return
-        own = {each.segmentation(n) for each in self._lesions for n in range(len(each.stored["scans"]))}
+        own = {node for each in self._lesions for node in each.segmentations}
         listed = outlines.listed(choosing.usableResults(result.fixed) or [result])
         self._segments = [each for each in listed if each.node not in own]
         titles = [f"{each.name} ({each.image.GetName()})" for each in self._segments]
@@ -127,13 +131,14 @@ class LesionTab:
         self._brush.stop()
         if (lesion := self.lesion) is None or not (numbers := lesions.shownScans(lesion)):
             return
-        scans, rows = lesion.stored["scans"], lesion.stored["rows"]
+        rows = lesion.stored["rows"]
         fieldMm = max(_LEAST_FIELD_MM, *(3 * (row["longest_diameter_mm"] or 0) for row in rows))
-        found = layouts.showLesion([(lesion.scan(number), scans[number]["caption"]) for number in numbers])
+        found = layouts.showLesion(list(map(lesion.scan, numbers)))
         lesions.displayOutlines(slicer.mrmlScene, lesion)
         for number, view in zip(numbers, found):
             sliceviews.zoomOn(view, lesion.centerWorld(number), fieldMm)
         self._showFigures(lesion)
+        self._edited.start(0)  # it may have been edited, or a scan registered, while it was not shown
 
     def _showFigures(self, lesion: Lesion) -> None:
         if layouts.isFollowingLesion():
@@ -152,8 +157,7 @@ class LesionTab:
         self._brush.start(effect, targets)
 
     def _observe(self, lesion: Lesion | None) -> None:
-        numbers = range(len(lesion.stored["scans"])) if lesion else ()
-        wanted = {node.GetSegmentation() for number in numbers if lesion and (node := lesion.segmentation(number))}
+        wanted = {node.GetSegmentation() for node in lesion.segmentations} if lesion else set()
         for segmentation in self._observed.keys() - wanted:
             segmentation.RemoveObserver(self._observed.pop(segmentation))
         for segmentation in wanted - self._observed.keys():
@@ -162,10 +166,21 @@ class LesionTab:
             )
 
     def _onEdited(self, result: Result) -> None:
-        if (lesion := self.lesion) is None or not any(map(lesion.isEdited, range(len(lesion.stored["scans"])))):
+        if (lesion := self.lesion) is None:
             return
+        scans = list(map(lesion.scan, lesion.numbers))
+        hasNewScans = any(each.moving not in scans for each in comparableResults(result.fixed))
+        if not (hasNewScans or any(map(lesion.isEdited, lesion.numbers))):
+            return
+
+        def show(_lesion: Lesion) -> None:
+            if layouts.isFollowingLesion() and scans != list(map(lesion.scan, lesion.numbers)):
+                self._showChosen()
+            elif lesion == self.lesion:
+                self._showFigures(lesion)
+
         if self._desk.isIdle and qt.QApplication.mouseButtons() == qt.Qt.NoButton:
-            self._desk.start(self._desk.logic.followUp(result.fixed).update(lesion), self._showFigures)
+            self._desk.start(self._desk.logic.followUp(result.fixed).update(lesion), show)
         else:
             self._edited.start(_SETTLE_MILLISECONDS)
 

@@ -139,7 +139,7 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
             parameters.connectGui(self.ui),
             parameters.connectParametersToGui({"weights": self.ui.weights.findChild(qt.QLineEdit)}),
         ]
-        self.desk.parameters = parameters
+        self.desk.connect(parameters)
         self._knownViews.clear()
         self.addObserver(parameters.parameterNode, vtk.vtkCommand.ModifiedEvent, self._update)
         self._onSceneChanged()
@@ -150,7 +150,7 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self.removeObservers(self._onLayersChanged)
         while self._guiTags:
             self.parameters.disconnectGui(self._guiTags.pop())
-        self.desk.parameters = None
+        self.desk.connect(None)
 
     def _onSceneStartClose(self, *_event: object) -> None:
         self._viewer.release()
@@ -210,6 +210,7 @@ class RegistrationWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
             return
         self._isUpdating = True
         try:
+            self.desk.dropStale()
             for part in self._parts:
                 part.update()
         finally:

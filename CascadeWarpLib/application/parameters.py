@@ -10,6 +10,7 @@ from slicer.parameterNodeWrapper import WithinRange, parameterNodeWrapper
 from cascadewarp.options import DECLARED, NAMED_STARTS, Option
 from CascadeWarpLib.scene import nodes
 
+BELONGINGS = "Mask", "Labels", "Landmarks"  # of an image; each is a parameter, after "fixed" or "moving"
 SCORING = ("fixedLabels", "movingLabels", "fixedLandmarks", "movingLandmarks")
 
 _OTHERS_ROLE = "others"

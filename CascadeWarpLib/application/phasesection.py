@@ -8,7 +8,7 @@ from CascadeWarpLib.application import controls, layouts, sliceviews
 from CascadeWarpLib.application.desk import Desk
 from CascadeWarpLib.jobs import phases
 from CascadeWarpLib.jobs.breathing import Track
-from CascadeWarpLib.scene import nodes, views
+from CascadeWarpLib.scene import choosing, views
 
 
 class PhaseSection:
@@ -39,9 +39,7 @@ class PhaseSection:
         ui = self._ui
         ui.phasesSection.visible = self._moves() is not None and self._desk.logic.dimension == 3
         ui.phasesSection.enabled = self._desk.isIdle
-        own = [
-            node for node in nodes.nodesOfClass("vtkMRMLSegmentationNode", slicer.mrmlScene) if not nodes.isOutput(node)
-        ]
+        own = choosing.ownSegmentations(slicer.mrmlScene)
         self._segments = [(node, id) for node in own for id in node.GetSegmentation().GetSegmentIDs()]
         controls.setItems(
             ui.trackedSegment, [node.GetSegmentation().GetSegment(id).GetName() for node, id in self._segments]
@@ -49,7 +47,7 @@ class PhaseSection:
         ui.trackButton.enabled = bool(self._segments)
 
     def _moves(self) -> slicer.vtkMRMLSequenceNode | None:
-        return phases.latestMoves(self._desk.parameters.moving or self._desk.parameters.fixed)
+        return phases.latestMoves(self._desk.phasedVolume)
 
     def _onTrack(self) -> None:
         def show(track: Track) -> None:

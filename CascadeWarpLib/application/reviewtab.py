@@ -6,22 +6,18 @@ from slicer.i18n import tr as _
 
 from cascadewarp import InputError
 from CascadeWarpLib.application import arrangements, layouts, sliceviews, summary
-from CascadeWarpLib.application.captions import setCaption
 from CascadeWarpLib.application.desk import Desk
 from CascadeWarpLib.application.viewer import Viewer
 from CascadeWarpLib.scene import review, views
 from CascadeWarpLib.scene.results import Result
 from CascadeWarpLib.scene.views import View
 
-_VIEWS = {
-    View.JACOBIAN: (
-        _("Jacobian"),
-        _("Show in color where the moving image is larger or smaller than the fixed image."),
-    ),
-    View.SUBTRACTION: (_("Subtraction"), _("Show the fixed image minus the warped one. Not across modalities.")),
-    View.FUSION: (_("Fusion"), _("Show the warped image, or the PET, in color over the other image.")),
-    View.BLEND: (_("Blend"), _("Show the warped image over the fixed image.")),
-    View.CHECKERBOARD: (_("Checkerboard"), _("Show tiles of the fixed and the warped image in turn.")),
+_TOOL_TIPS = {
+    View.JACOBIAN: _("Show in color where the moving image is larger or smaller than the fixed image."),
+    View.SUBTRACTION: _("Show the fixed image minus the warped one. Not across modalities."),
+    View.FUSION: _("Show the warped image, or the PET, in color over the other image."),
+    View.BLEND: _("Show the warped image over the fixed image."),
+    View.CHECKERBOARD: _("Show tiles of the fixed and the warped image in turn."),
 }
 
 
@@ -30,8 +26,10 @@ class ReviewTab:
         self._desk, self._ui, self._viewer = desk, desk.ui, viewer
         form, on = desk.addTab(_("Review"), "captionLabel"), desk.onResult
         self._viewButtons = {
-            view: form.button(f"{view.name.lower()}Button", text, toolTip, on(viewer.showView, view), checkable=True)
-            for view, (text, toolTip) in _VIEWS.items()
+            view: form.button(
+                f"{view.name.lower()}Button", view.title, toolTip, on(viewer.showView, view), checkable=True
+            )
+            for view, toolTip in _TOOL_TIPS.items()
         }
         toggles = [
             form.button(name, text, toolTip, on(action), checkable=True)
@@ -83,8 +81,6 @@ class ReviewTab:
             ui.captionLabel.text = _("The fixed and the warped image in turn. What jumps is not aligned.")
         else:
             ui.captionLabel.text = summary.describeView(shown, result, self._desk.logic.dimension) if shown else ""
-        if layouts.isReading() or ui.sideBySideButton.checked:
-            self._updateCaptions(result, shown)
         wasBlocked = ui.opacity.blockSignals(True)
         ui.opacity.value = round(100 * self._viewer.opacity)
         ui.opacity.blockSignals(wasBlocked)
@@ -98,17 +94,6 @@ class ReviewTab:
     def _onPicture(self, _result: Result) -> None:
         picture = sliceviews.picture()
         if path := self._desk.askForFile(_("Save picture"), "picture.png", "*.png"):
-            path = path if path.lower().endswith(".png") else path + ".png"
-            if not picture.save(path):
+            if not picture.save(path, "PNG"):
                 raise InputError(_("{path} cannot be written; choose another folder.").format(path=path))
             self._desk.say(_("Saved the picture as {path}.").format(path=path))
-
-    def _updateCaptions(self, result: Result, shown: View | None) -> None:
-        for name, text in (
-            (views.CURRENT, result.fixed.GetName()),
-            (views.PRIOR, result.caption + ("\n" + _("not registered") if result.failed else "")),
-            (views.REVIEW, _VIEWS[shown][0] if shown in _VIEWS else _("Error map") if shown else ""),
-            (views.BEFORE, _("Before")),
-            (views.AFTER, _("After")),
-        ):
-            setCaption(name, text)

@@ -106,6 +106,18 @@ class RegistrationTest(Walkthroughs):
         self.ui.affineOnly.click()
         self.assertTrue(self.register("Fast").transform.IsLinear())
 
+    def test_whatWasChosenForAnImageGoesWithIt(self) -> None:
+        ui, scene, older = self.ui, slicer.mrmlScene, self.addPrior("older", shiftMm=12)
+        masks = [scene.AddNewNodeByClass("vtkMRMLSegmentationNode") for _side in range(2)]
+        ui.fixedMask.setCurrentNode(masks[0])
+        ui.movingMask.setCurrentNode(masks[1])
+        ui.swapButton.click()
+        self.assertEqual([ui.movingMask.currentNode(), ui.fixedMask.currentNode()], masks)
+        ui.startTransform.setCurrentNode(scene.AddNewNodeByClass("vtkMRMLLinearTransformNode"))
+        ui.moving.setCurrentNode(older)
+        options = self.widget.parameters.options()
+        self.assertEqual((options["fixedMask"], options["movingMask"], options["start"]), (masks[1], None, "auto"))
+
     def test_theOtherKindOfImageLeadsToTheOtherModule(self) -> None:
         (otherDimension,) = set(MODULE_FOR_DIMENSION) - {self.dimension}
         fixed, moving = loadExample(otherDimension)

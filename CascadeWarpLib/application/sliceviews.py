@@ -11,11 +11,11 @@ from CascadeWarpLib.scene.results import Result
 
 
 def visibleViews() -> list[slicer.qMRMLSliceWidget]:
-    """The main one first."""
+    """The main one first, and the others by name."""
     manager = slicer.app.layoutManager()
     widgets = [] if manager is None else map(manager.sliceWidget, manager.sliceViewNames())
     visible = [widget for widget in widgets if widget.mrmlSliceNode().IsMappedInLayout()]
-    return sorted(visible, key=lambda widget: widget.sliceViewName not in ("Red", views.CURRENT))
+    return sorted(visible, key=lambda view: (view.sliceViewName not in ("Red", views.CURRENT), view.sliceViewName))
 
 
 def isOnScreen(*volumes: slicer.vtkMRMLVolumeNode | None) -> bool:

@@ -4,6 +4,7 @@ import qt
 import slicer
 
 from CascadeWarpLib.application import arrangements, layouts, sliceviews
+from CascadeWarpLib.application.captions import updateCaptions
 from CascadeWarpLib.application.desk import Desk
 from CascadeWarpLib.scene import choosing, review, views
 from CascadeWarpLib.scene.links import Links
@@ -44,6 +45,7 @@ class Viewer:
         self._updateLinks(result)
         if self.visibleView is not View.BLEND:
             self._flicker.stop()
+        updateCaptions()
 
     def shownView(self) -> View | None:
         result, layers = self._desk.result, _reviewLayers()

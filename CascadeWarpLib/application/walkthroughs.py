@@ -4,6 +4,7 @@ import numpy as np
 import slicer
 
 from CascadeWarpLib.application import layouts, sliceviews
+from CascadeWarpLib.application.captions import writtenIn
 from CascadeWarpLib.application.clicking import PanelTest, difference
 from CascadeWarpLib.scene import guides, images, lesions, views
 from CascadeWarpLib.scene.review import worstPlaces
@@ -77,13 +78,6 @@ class Walkthroughs(PanelTest):
         nodes = (guides.pointsOf(self.widget.result, side) for side in ("fixed", "moving"))
         return float(np.linalg.norm(np.subtract(*(node.GetNthControlPointPositionWorld(0) for node in nodes if node))))
 
-    def addPrior(self, name: str, shiftMm: float) -> slicer.vtkMRMLScalarVolumeNode:
-        """The example's prior once more, lying a little to the side."""
-        prior = slicer.modules.volumes.logic().CloneVolume(self.moving, name)
-        prior.SetOrigin(np.add(prior.GetOrigin(), (shiftMm, 0, 0)))
-        self.waitUntil(lambda: self.ui.allButton.visible)
-        return prior
-
 
 class VolumeWalkthroughs(PanelTest):
     def test_aNoduleIsClickedMeasuredAndRepainted(self) -> None:
@@ -108,5 +102,31 @@ class VolumeWalkthroughs(PanelTest):
         self.waitUntil(lambda: lesion.stored["rows"] != before or ui.noteLabel.text)
         self.assertEqual(lesion.stored["rows"][1]["status"], "outlined", ui.noteLabel.text)
         self.assertEqual(slicer.app.layoutManager().tableWidget(0).tableView().mrmlTableNode(), lesion.table)
+
+        ui.compareButton.click()
+        self.assertEqual(self.captions(), ["current CT", "prior CT, warped"])
+        self.assertIsNone(lesions.followedLesion(slicer.mrmlScene))
+        ui.compareButton.click()
+        ui.moving.setCurrentNode(self.addPrior("older", shiftMm=12))
+        self.register("Fast")
+        ui.showLesionButton.click()
+        self.waitUntil(lambda: len(self.captions()) == 3 or ui.noteLabel.text)
+        self.waitForJob()
+        expected = ["1: older", "2: prior CT", "3: current CT"]
+        self.assertEqual(self.captions(), expected, ui.noteLabel.text)
         self.saveCloseAndReload()
         self.waitUntil(lambda: "Lesion 1" in ui.lesionLabel.text)
+        self.assertEqual(self.captions(), expected)
+
+    def test_aSequenceIsRegisteredThoughAnotherVolumeIsLoaded(self) -> None:
+        sequence = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLSequenceNode", "breath")
+        for value, volume in (("0", self.fixed), ("50", self.moving)):
+            sequence.SetDataNodeAtValue(volume, value)
+        slicer.mrmlScene.AddNewNodeByClass("vtkMRMLSequenceBrowserNode").AddProxyNode(self.fixed, sequence, False)
+        self.ui.quality.currentText = "Fast"
+        self.waitUntil(lambda: self.ui.phasesButton.visible)
+        self.clickAndWait(self.ui.phasesButton)
+        self.assertTrue(self.ui.phasesSection.visible, self.ui.messageLabel.text)
+
+    def captions(self) -> list[str]:
+        return [writtenIn(view.sliceViewName) for view in sliceviews.visibleViews()]

@@ -35,6 +35,11 @@ def loadedImages(scene: slicer.vtkMRMLScene, dimension: int) -> list[Volume]:
     return latestFirst(found)
 
 
+def ownSegmentations(scene: slicer.vtkMRMLScene) -> list[slicer.vtkMRMLSegmentationNode]:
+    """The user's, and not those that were made here."""
+    return [node for node in nodes.nodesOfClass("vtkMRMLSegmentationNode", scene) if not nodes.isOutput(node)]
+
+
 def latestFirst(volumes: list[Volume]) -> list[Volume]:
     """Unchanged unless all have dates."""
     dates = {volume: dicom.acquired(volume) for volume in volumes}

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 import slicer
 
+from CascadeWarpLib.i18n import tr as _
 from CascadeWarpLib.scene import colors, frames, images
 from CascadeWarpLib.scene.nodes import nodesOfClass
 from CascadeWarpLib.scene.results import Result, allResults
@@ -31,6 +32,10 @@ class View(enum.Enum):
     CHECKERBOARD = "checkerboard"
     ERROR = "uncertainty"
 
+    @property
+    def title(self) -> str:
+        return _TITLES[self]
+
     def volume(self, result: Result) -> Volume:
         return getattr(result, self.value) or (result.jacobian if self is View.JACOBIAN else None)
 
@@ -46,6 +51,14 @@ class View(enum.Enum):
         return [self.value, "marks"] if self is View.SUBTRACTION else [self.value]
 
 
+_TITLES = {
+    View.JACOBIAN: _("Jacobian"),
+    View.SUBTRACTION: _("Subtraction"),
+    View.BLEND: _("Blend"),
+    View.FUSION: _("Fusion"),
+    View.CHECKERBOARD: _("Checkerboard"),
+    View.ERROR: _("Error map"),
+}
 _OPACITY = {View.JACOBIAN: 0.35, View.SUBTRACTION: 1.0, View.CHECKERBOARD: 1.0, View.ERROR: 0.4}
 
 

@@ -15,7 +15,8 @@ from CascadeWarpLib.jobs.analysis import Analysis
 from CascadeWarpLib.jobs.correction import Corrections
 from CascadeWarpLib.jobs.followup import FollowUp
 from CascadeWarpLib.jobs.registration import startRegistration
-from CascadeWarpLib.scene import carried, choosing, guides, images, labels, outlines, placement, review
+from CascadeWarpLib.scene import carried, choosing, guides, images, labels, outlines, placement, review, views
+from CascadeWarpLib.scene.captions import captionOf
 from CascadeWarpLib.scene.results import removeResult
 
 
@@ -148,3 +149,18 @@ def test_another_patients_image_is_not_suggested_as_a_prior(scene):
     fileAsDicom(stranger, "20260101", patient="Roe-4")
     assert choosing.suggestPair(choosing.loadedImages(scene, 2), None, None) == (fixed, prior)
     assert choosing.suggestPair(choosing.loadedImages(scene, 2), stranger, None) == (stranger, fixed)
+
+
+def test_a_views_caption_names_what_it_shows(scene):
+    fixed, moving = addPair(scene)
+    good = addKnownResult(fixed, moving, report=REPORT | {"earlier": "moving", "days_apart": 30})
+    failed = addKnownResult(fixed, addLike(moving, voxels(moving), "other"), report=REPORT | {"verdict": "failed"})
+    layers = scene.AddNewNodeByClass("vtkMRMLSliceCompositeNode")
+    layers.SetLayoutName(views.STUDY_VIEWS[1])
+    for volume, caption in (
+        (good.warped, "Prior, 30 days earlier\n(prior), warped"),
+        (failed.warped, "other\nnot registered"),
+        (fixed, "current"),
+    ):
+        views.setLayers(layers, volume, None, 0)
+        assert captionOf(layers) == caption
