@@ -23,7 +23,7 @@ from cascadewarp.results.subtraction import Subtraction
 @pytest.fixture
 def small_slabs(monkeypatch):
     monkeypatch.setattr(resampling, "_SLAB_VOXELS", 11_000)
-    monkeypatch.setattr(resampling, "_PIECE_VOXELS", 4_500)
+    monkeypatch.setattr(resampling, "_BAND_VOXELS", 4_500)
     threads = torch.get_num_threads()
     torch.set_num_threads(3)
     yield
@@ -100,7 +100,7 @@ def test_the_work_stays_on_the_device_of_the_registration(field_degrees, tmp_pat
     warp = Warp(result.moving, result.deformation)
     subtraction = Subtraction.between(result.fixed, result.moving, result.transform, False)
     with SecondDevice():
-        assert all(is_there(values) for _, values, _ in warp.pieces(slice(0, 4), DEVICE))
+        assert all(is_there(values) for _, values, _ in warp.bands(slice(0, 4), DEVICE))
         warped, overlap = warp_in_memory(warp, result.fixed, DEVICE)
         difference = subtract_in_memory(subtraction, result.fixed, warped, overlap, DEVICE)
         jacobian = upsampled(result.deformation.jacobian, result.fixed, DEVICE)

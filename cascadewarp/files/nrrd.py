@@ -16,16 +16,13 @@ _TYPES = {"float32": "float", "float64": "double"}  # the whole types go by NumP
 
 
 class RawNrrd:
-    """An image on `grid`, whose slices may be assigned in any order and from any thread."""
+    """An image on `grid`, whose slices may be assigned, in its pixel type, in any order and from any thread."""
 
     def __init__(self, path: Path, grid: sitk.Image, dtype: np.dtype) -> None:
-        self._path, self._dtype = path, dtype
+        self._path = path
         self._start = path.write_bytes(_header(grid, dtype, "raw"))
 
     def __setitem__(self, rows: slice, values: np.ndarray) -> None:
-        if self._dtype.kind == "i":
-            values = values.clip(np.iinfo(self._dtype).min, np.iinfo(self._dtype).max)
-        values = values.astype(self._dtype, copy=False)
         with self._path.open("r+b") as file:
             file.seek(self._start + rows.start * values[0].nbytes)
             file.write(values.data)

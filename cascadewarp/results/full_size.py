@@ -19,8 +19,8 @@ def warp_in_memory(warp: Warp, fixed: sitk.Image, device: torch.device) -> tuple
     warped, overlap = np.empty(fixed.GetSize()[::-1], warp.dtype), np.empty(fixed.GetSize()[::-1], bool)
 
     def fill(rows: slice, device: torch.device) -> None:
-        for piece, values, reached in warp.pieces(rows, device):
-            warped[piece], overlap[piece] = to_array(values), to_array(reached)
+        for band, values, reached in warp.bands(rows, device):
+            warped[rows, band], overlap[rows, band] = to_array(values), to_array(reached)
 
     run_tasks(slab_tasks(fill, fixed, device))
     return warped, overlap
@@ -44,17 +44,23 @@ def warp_file_tasks(
 ) -> list[Callable[[], None]]:
     """What writes warped.nrrd and, given a `subtraction`, subtraction.nrrd. Noise is not worth compressing."""
     values, warped_file = sitk.GetArrayViewFromImage(fixed), RawNrrd(folder / "warped.nrrd", fixed, warp.dtype)
+    is_whole = subtraction and not subtraction.tone_curve and "f" not in (values.dtype.kind, warp.dtype.kind)
+    difference_type = np.dtype(np.int16 if is_whole else np.float32)
     if subtraction:
-        whole = not subtraction.tone_curve and "f" not in (values.dtype.kind, warp.dtype.kind)
-        difference_file = RawNrrd(folder / "subtraction.nrrd", fixed, np.dtype(np.int16 if whole else np.float32))
+        difference_file = RawNrrd(folder / "subtraction.nrrd", fixed, difference_type)
 
     def write(rows: slice, device: torch.device) -> None:
-        for piece, warped, reached in warp.pieces(rows, device):
-            warped_file[piece] = to_array(warped)
+        fixed_slab = values[rows]
+        warped = np.empty_like(fixed_slab, warp.dtype)
+        difference = np.empty_like(fixed_slab, difference_type)
+        for band, found, reached in warp.bands(rows, device):
+            warped[:, band] = to_array(found)
             if subtraction:
-                difference_file[piece] = to_array(
-                    subtraction(to_tensor(values[piece]).to(warped.device), warped, reached)
-                )
+                change = subtraction(to_tensor(fixed_slab[:, band]).to(found.device), found, reached)
+                difference[:, band] = to_array(change.clamp_(-(2**15), 2**15 - 1) if is_whole else change)
+        warped_file[rows] = warped
+        if subtraction:
+            difference_file[rows] = difference
 
     return slab_tasks(write, fixed, device)
 
@@ -65,8 +71,8 @@ def write_smooth_map(path: Path, raster: Raster, bits: int, grid: sitk.Image, de
     with compressed_nrrd(path, grid, np.dtype(np.float32)) as stream:
 
         def append(rows: slice, device: torch.device) -> None:
-            for _, values in upsampler.pieces(rows, device):  # one on a GPU, so a slab that it gives up leaves nothing
-                stream.write(to_array(values.view(torch.int32).add_(step // 2).bitwise_and_(-step)).data)
+            values = upsampler.slab(rows, device).view(torch.int32)
+            stream.write(to_array(values.add_(step // 2).bitwise_and_(-step)).data)
 
         for task in slab_tasks(append, grid, device):
             task()

@@ -24,8 +24,8 @@ from cascadewarp.tensors.raster import Raster
 type SlabJob = Callable[[slice, torch.device], None]
 
 CPU = torch.device("cpu")
-_SLAB_VOXELS = 4_200_000  # one thread's share at a time, and one piece on a GPU
-_PIECE_VOXELS = 270_000  # what stays in a CPU's cache
+_SLAB_VOXELS = 4_200_000  # one thread's share at a time, and one band on a GPU
+_BAND_VOXELS = 250_000  # what stays in a CPU's cache, with the part of the moving image that it reaches
 _MOST_THREADS = 8  # each holds about 100 MB
 
 
@@ -47,7 +47,7 @@ def slab_tasks(job: SlabJob, grid: sitk.Image, device: torch.device) -> list[Cal
             job(rows, CPU)
 
     shape = grid.GetSize()[::-1]
-    voxels = min(_SLAB_VOXELS, max(_PIECE_VOXELS, math.prod(shape) // _MOST_THREADS))
+    voxels = min(_SLAB_VOXELS, max(_BAND_VOXELS, math.prod(shape) // _MOST_THREADS))
     return [partial(run, rows) for rows in _runs(shape, voxels)]
 
 
@@ -81,26 +81,26 @@ class Upsampler:
                 self._indices.append(indices.clip(0, size - 1))
         self._filters: dict[torch.device, list[AxisFilter]] = {}
 
-    def planes(self, rows: slice, device: torch.device) -> tuple[Tensor, np.ndarray]:
-        """A few full-size planes, ``(channel, plane, [y,] x)``, and the fractional index among them of each row."""
+    def planes(self, rows: slice, device: torch.device) -> tuple[Tensor, AxisFilter]:
+        """A few full-size planes, ``(1, channel, plane, [y,] x)``, and the filter that makes `rows` of them."""
         if not self._indices:
             first, *others = (to_tensor(each).to(device) for each in (self._centers[0][rows], *self._centers[1:]))
             points = torch.stack(torch.meshgrid(first, *others, indexing="ij")[::-1])[None]
             points = apply_affine(to_tensor(self._grid_to_raster)[None].to(device), points)
-            return sample(self._values.to(device), points)[0], np.arange(len(first))
+            return sample(self._values.to(device), points), AxisFilter(torch.eye(len(first)), device)
         if device not in self._filters:
             self._filters[device] = [
-                AxisFilter(interpolation_matrix(to_tensor(indices, np.float64), size), device)
-                for indices, size in zip(self._indices[1:], self._values.shape[3:])
+                _interpolator(indices, size, device) for indices, size in zip(self._indices[1:], self._values.shape[3:])
             ]
         indices = self._indices[0][rows]
         used = slice(math.floor(indices.min()), math.ceil(indices.max()) + 1)
         planes = filter_axes(self._values[:, :, used].to(device), [None, *self._filters[device]])
-        return planes[0], indices - used.start
+        return planes, _interpolator(indices - used.start, planes.shape[2], device)
 
-    def pieces(self, rows: slice, device: torch.device) -> Iterator[tuple[slice, Tensor]]:
-        """Runs of `rows`, each with its values, ``(1, channel, row, [y,] x)``."""
-        return _blended(*self.planes(rows, device), rows)
+    def slab(self, rows: slice, device: torch.device) -> Tensor:
+        """Of the first channel."""
+        planes, between = self.planes(rows, device)
+        return between(planes, 2)[0, 0]
 
 
 class Warp:
@@ -130,38 +130,45 @@ class Warp:
         is_wide = self.dtype.itemsize == 8 or (nearest and self.dtype in (np.int32, np.uint32))
         self._exact = np.float64 if is_wide else np.float32  # an atlas may number its labels by the hundred million
 
-    def pieces(self, rows: slice, device: torch.device) -> Iterator[tuple[slice, Tensor, Tensor]]:
-        """Runs of `rows`, each with the values that the pixel type can hold, and with 1 where the image reaches."""
+    def bands(self, rows: slice, device: torch.device) -> Iterator[tuple[slice, Tensor, Tensor]]:
+        """Runs of the slab's second axis, each with values that the pixel type can hold, and 1 where the image is."""
         device = CPU if self._exact is np.float64 else device  # not every GPU has doubles
-        planes, indices = self._places.planes(rows, device)
-        # Only the slices that the slab reaches, which the sampler reads faster and more exactly.
-        size = len(self._source)
-        low, high = ((float(end) + 1) / 2 * size for end in planes[-1].aminmax())
-        start = int(np.clip(low - 1, 0, max(size - 2, 0)))
-        count = int(np.clip(high + 2, start + 2, size)) - start
-        planes[-1].mul_(size / count).add_((size - 2 * start) / count - 1)
-        source = to_tensor(self._source[start : start + count], self._exact)[None, None].to(device)
-        background = source.new_full((), self._background)
-        for piece, points in _blended(planes, indices, rows):
+        planes, between = self._places.planes(rows, device)
+        shape = (planes.shape[3], between.new_size, *planes.shape[4:])
+        for band in _runs(shape, _BAND_VOXELS if planes.is_cpu else _SLAB_VOXELS):
+            places = planes[:, :, :, band].contiguous()
+            source = to_tensor(self._source[self._narrow_to_reach(places)], self._exact)[None, None].to(device)
+            points, background = between(places, 2), source.new_full((), self._background)
             values = sample(source, points.to(source.dtype), self._mode)[0, 0]
             reached = points[0].abs_().amax(0).le_(1).to(source.dtype)  # `inside` without its copy, a tenth of the time
             if self.dtype.kind != "f":
-                yield piece, torch.lerp(background, values.round_(), reached), reached
+                yield band, torch.lerp(background, values.round_(), reached), reached
                 continue
             if self._fills_gaps:
                 reached *= values.isfinite()
-            yield piece, values.where(reached > 0, background), reached
+            yield band, values.where(reached > 0, background), reached
 
     def values(self) -> np.ndarray:
         """All of the result, made on the CPU."""
         values = np.empty(self._grid.GetSize()[::-1], self.dtype)
 
         def fill(rows: slice, device: torch.device) -> None:
-            for piece, slab, _ in self.pieces(rows, device):
-                values[piece] = to_array(slab)
+            for band, found, _ in self.bands(rows, device):
+                values[rows, band] = to_array(found)
 
         run_tasks(slab_tasks(fill, self._grid, CPU))
         return values
+
+    def _narrow_to_reach(self, places: Tensor) -> tuple[slice, ...]:
+        """The box, along two axes, that `places` reach in the moving image. They are moved into its cube."""
+        box = []
+        for coordinates, size in zip((places[0, -1], places[0, -2]), self._source.shape):
+            low, high = ((float(end) + 1) / 2 * size for end in coordinates.aminmax())
+            start = int(min(max(low - 1, 0), max(size - 2, 0)))
+            count = int(min(max(high + 2, start + 2), size)) - start
+            coordinates.mul_(size / count).add_((size - 2 * start) / count - 1)
+            box.append(slice(start, start + count))
+        return tuple(box)
 
 
 def warped_values(image: sitk.Image, deformation: Deformation) -> np.ndarray:
@@ -176,8 +183,7 @@ def upsampled(raster: Raster, grid: sitk.Image, device: torch.device = CPU) -> s
     values, upsampler = np.empty(grid.GetSize()[::-1], np.float32), Upsampler(raster, grid)
 
     def fill(rows: slice, device: torch.device) -> None:
-        for piece, slab in upsampler.pieces(rows, device):
-            values[piece] = to_array(slab)[0, 0]
+        values[rows] = to_array(upsampler.slab(rows, device))
 
     run_tasks(slab_tasks(fill, grid, device))
     return image_like(values, grid)
@@ -188,17 +194,8 @@ def _runs(shape: tuple[int, ...], voxels: int) -> list[slice]:
     return [slice(start, min(start + thickness, shape[0])) for start in range(0, shape[0], thickness)]
 
 
-def _blended(planes: Tensor, indices: np.ndarray, rows: slice) -> Iterator[tuple[slice, Tensor]]:
-    """Interpolates between `planes` at the rising `indices`, in one operation for all rows between the same two."""
-    channels, count, *sides = planes.shape
-    fractions = to_tensor(indices % 1).to(planes.device).view(-1, *[1] * len(sides))
-    for piece in _runs((len(indices), *sides), _PIECE_VOXELS if planes.is_cpu else _SLAB_VOXELS):
-        values = planes.new_empty(channels, piece.stop - piece.start, *sides)
-        for below, start, length in zip(*np.unique(indices[piece].astype(int), return_index=True, return_counts=True)):
-            ends = planes[:, below, None], planes[:, min(below + 1, count - 1), None]
-            between = slice(start, start + length)
-            torch.lerp(*ends, fractions[piece][between], out=values[:, between])
-        yield slice(rows.start + piece.start, rows.start + piece.stop), values[None]
+def _interpolator(indices: np.ndarray, size: int, device: torch.device) -> AxisFilter:
+    return AxisFilter(interpolation_matrix(to_tensor(indices, np.float64), size), device)
 
 
 def _tie_break(image: sitk.Image, nearest: bool) -> np.ndarray:
