@@ -14,7 +14,7 @@ from cascadewarp import pipeline
 from cascadewarp.anatomy import preparation
 from cascadewarp.anatomy.study import Study
 from cascadewarp.hardware import contention
-from cascadewarp.hardware.threads import side_by_side, suitable_threads
+from cascadewarp.hardware.threads import for_each, side_by_side, suitable_threads
 from cascadewarp.networks import layers
 from cascadewarp.optimization import deformable, linear
 from cascadewarp.recipes.catalog import TASKS
@@ -115,15 +115,18 @@ def two_threads():
 
 
 @pytest.mark.usefixtures("two_threads")
-def test_jobs_on_films_run_at_once_with_the_callers_settings():
+@pytest.mark.parametrize(("dimension", "threads_afterwards"), [(2, 1), (3, 2)])
+def test_jobs_run_at_once_with_the_callers_settings(dimension, threads_afterwards):
     both_running = threading.Barrier(2, timeout=20)
 
     def job():
         both_running.wait()
         return torch.get_num_threads(), torch.is_inference_mode_enabled()
 
-    with torch.inference_mode(), suitable_threads(2, CPU):
+    with torch.inference_mode(), suitable_threads(dimension, CPU):
         assert side_by_side(job, job) == ((1, True), (1, True))
+        assert for_each(abs, range(0, -5, -1)) == [0, 1, 2, 3, 4]
+        assert torch.get_num_threads() == threads_afterwards
     assert torch.get_num_threads() == 2
 
 
@@ -155,7 +158,7 @@ def test_spare_threads_are_started_only_under_load_and_do_not_outlast_the_work(m
         return look * queued_s
 
     monkeypatch.setattr(contention, "_queued_seconds", queued_seconds)
-    monkeypatch.setattr(contention, "_keep_team", lambda end: (teams.append(1), answered.set(), keep_team(end)))
+    monkeypatch.setattr(contention, "_keep_team", lambda *a: (teams.append(1), answered.set(), keep_team(*a)))
     before = threading.active_count()
     with suitable_threads(3, CPU):
         assert answered.wait(20)

@@ -1,9 +1,9 @@
 """Finding the lungs in CT by their air."""
 
 import numpy as np
-import SimpleITK as sitk
 import torch
 
+from cascadewarp.anatomy.masks import connected_parts, reaching_a_corner
 from cascadewarp.anatomy.organs import sizes_of
 from cascadewarp.anatomy.scan import Scan
 from cascadewarp.tensors.arrays import to_array, to_tensor
@@ -23,11 +23,7 @@ def find_lungs(volume: Raster, air_below: float) -> Raster | None:
     coarse = volume.at_spacing(_SPACING_MM)
     air = to_array(coarse.values)[0, 0] < air_below
     # Room air reaches a corner of its axial slice; a lung does not, even where the field of view cuts it.
-    apart = np.zeros((2 * len(air), *air.shape[1:]), bool)
-    apart[::2] = air
-    pockets = connected_parts(apart)[::2]
-    room_air = np.isin(pockets, pockets[:, [0, 0, -1, -1], [0, -1, 0, -1]])
-    parts = connected_parts(air & ~room_air)
+    parts = connected_parts(air & ~reaching_a_corner(air))
     volumes_ml = np.bincount(parts.ravel())[1:] * np.prod(coarse.extent_mm / coarse.shape) / 1000
     least_ml = max(_SMALLEST_LUNG_ML, volumes_ml.max(initial=0) / _MOST_LUNG_RATIO)
     kept = np.flatnonzero(volumes_ml >= least_ml) + 1
@@ -36,11 +32,6 @@ def find_lungs(volume: Raster, air_below: float) -> Raster | None:
     lungs = to_tensor(np.isin(parts, kept))[None, None].to(volume.values.device)
     closed = blur((blur(lungs, 1) > 0.2).float(), 1) > 0.8
     return coarse.with_values(torch.maximum(lungs, closed))
-
-
-def connected_parts(mask: np.ndarray) -> np.ndarray:
-    """A number from 1 for each part whose voxels share faces. By ITK, as SciPy takes longer to import than to run."""
-    return sitk.GetArrayFromImage(sitk.ConnectedComponent(sitk.GetImageFromArray(mask.view(np.uint8))))
 
 
 def with_lungs(scan: Scan) -> Scan:

@@ -22,7 +22,6 @@ FILM_SIDE_MM = 384  # a picture's own spacing means nothing, so every one counts
 TISSUE_ABOVE = 0.12  # of the intensity range
 
 _CPU = torch.device("cpu")
-_MOST_PREPARED_VOXELS = 12_000_000  # before the empty space is cropped
 _SLAB_VOXELS = 2_000_000  # converted at a time, so that a large scan never exists in floating point
 _DENSEST_HU = 1500  # metal would bleed into its surroundings
 _LEAST_HUMAN_SIZE_MM = 70  # the side of a cube as large as the volume
@@ -123,7 +122,7 @@ def _reduced(study: Study, spacing_mm: float, device: torch.device) -> Raster:
     values = sitk.GetArrayViewFromImage(study.image)
     box = unpadded_box(values)
     grid = Raster(torch.empty(1, 0, *values.shape), cube_to_lps_mm(study.image)).cropped(box)
-    shape = np.minimum(grid.shape, grid.shape_at(spacing_mm, most_voxels=_MOST_PREPARED_VOXELS)).tolist()
+    shape = np.minimum(grid.shape, grid.shape_at(spacing_mm)).tolist()
     narrow = torch.empty(1, 1, grid.shape[0], *shape[1:], device=device)
     thickness = max(1, _SLAB_VOXELS // values[0].size)
     for start in range(0, grid.shape[0], thickness):

@@ -1,12 +1,10 @@
 """What one volume shows and how it was taken: from its header where that says, and else from its shape and values."""
 
-__lazy_modules__ = ["scipy"]
-
 import numpy as np
 import torch
-from scipy import ndimage
 
 from cascadewarp.anatomy.lungs import LUNG_BELOW_HU, find_lungs
+from cascadewarp.anatomy.masks import connected_parts, dilated, eroded, reaching_a_corner
 from cascadewarp.anatomy.organs import sizes_of
 from cascadewarp.anatomy.preparation import TISSUE_ABOVE, prepare, reduced
 from cascadewarp.anatomy.study import Study
@@ -60,10 +58,11 @@ def is_head(study: Study, device: torch.device) -> bool:
 def _has_a_dome(study: Study, device: torch.device) -> bool:
     """Whether the body is as large as a head across, and closes towards the top, which no limb does."""
     volume = prepare(study, GENERAL, device=device).intensity.at_spacing(_SPACING_MM)
-    tissue = ndimage.binary_closing(np.pad(to_array(volume.values)[0, 0] > TISSUE_ABOVE, 1, "edge"))
-    in_slice = ndimage.generate_binary_structure(3, 1) * np.array([0, 1, 0])[:, None, None]
-    parts, count = ndimage.label(ndimage.binary_opening(ndimage.binary_fill_holes(tissue, in_slice), in_slice, 2))
-    if not count:
+    tissue = eroded(dilated(to_array(volume.values)[0, 0] > TISSUE_ABOVE, range(3)), range(3))
+    solid, in_slice = ~reaching_a_corner(~np.pad(tissue, 1)), (1, 2)
+    core = eroded(eroded(solid, in_slice), in_slice)  # without ears, cables and a couch
+    parts = connected_parts(dilated(dilated(core, in_slice), in_slice))
+    if not parts.any():
         return False
     body = parts == 1 + np.bincount(parts.ravel())[1:].argmax()
     areas = body.sum((1, 2))

@@ -40,7 +40,7 @@ def _watch(finished: Event, team_size: int) -> None:
         earlier_s, queued_s = queued_s, _queued_seconds()
         if queued_s - earlier_s > _CONTENDED_FROM * _LOOK_EVERY_S:
             count = max(1, (len(os.sched_getaffinity(0)) - 1) // (team_size - 1))
-            teams = [Thread(target=_keep_team, args=(finished,), daemon=True) for _ in range(count)]
+            teams = [Thread(target=_keep_team, args=(finished, team_size), daemon=True) for _ in range(count)]
             for team in teams:
                 team.start()
             for team in teams:
@@ -56,6 +56,7 @@ def _queued_seconds() -> float:
     return total_ns / 1e9
 
 
-def _keep_team(finished: Event) -> None:
+def _keep_team(finished: Event, size: int) -> None:
+    torch.set_num_threads(size)  # a new thread takes the latest setting, which may be that for jobs side by side
     torch.zeros(100_000).add_(1)  # large enough to be split, which starts a team that lasts as long as this thread
     finished.wait()

@@ -4,9 +4,10 @@ import math
 from dataclasses import replace
 from functools import partial
 
+from torch import Tensor
+
 from cascadewarp.anatomy.coverage import covers_organs_unequally
 from cascadewarp.anatomy.organs import with_shared_organs
-from cascadewarp.anatomy.preparation import prepare
 from cascadewarp.anatomy.scan import ScanPair
 from cascadewarp.anatomy.task import Task
 from cascadewarp.optimization.agreement import agreement, outline_agreement
@@ -53,11 +54,8 @@ _SCHEDULE = Schedule(
 
 
 def is_shown(job: Job) -> bool:
-    scans = [prepare(study, TASK, job.zoom, job.device) for study in job.studies.values()]
-    return (
-        all(scan.intensity.extent_mm[-1] > _LEAST_WIDTH_MM for scan in scans)
-        and _outlined(job.with_shipped_weights()) is not None
-    )
+    is_wide = all(scan.intensity.extent_mm[-1] > _LEAST_WIDTH_MM for scan in job.scans(TASK).scans)
+    return is_wide and _outlined(job.with_shipped_weights()) is not None
 
 
 def suits(job: Job, situation: Situation) -> bool:
@@ -71,11 +69,9 @@ def register(job: Job, situation: Situation) -> Fit:
     # Where texture matches, it is more exact than outlines.
     if situation.same_patient and not job.options.weights and (not across or _textures_match(job)):
         return one_patient.register(job, situation)
-    fixed, moving = with_shared_organs(*pair.scans, 0 if job.options.weights else _MISSING_BELOW)
-    same_contrast = not across and (fixed.is_ct or job.once(find_rigid_pose).pair.same_contrast)
-    pair = job.masked(replace(pair, fixed=fixed, moving=moving, same_contrast=same_contrast))
+    pair = job.once(_comparable)
     alignment = replace(_ALIGNMENT, model=Rigid()) if situation.same_patient and job.options.deforms else _ALIGNMENT
-    starts = with_network(job, pair, TASK, align(job, pair, alignment))
+    starts = with_network(job, pair, TASK, align(job, pair, alignment, _pose_of_organs))
     name, mapping = choose_and_refine(job, pair, starts, _SCHEDULE.levels(job))
     doubts = outline_doubts(job, pair, mapping)
     if covers_organs_unequally(pair, mapping):
@@ -86,7 +82,8 @@ def register(job: Job, situation: Situation) -> Fit:
 
 def shows_one_patient(job: Job) -> bool:
     """One patient's organs keep their volumes; and where the outlines are too rough for that, a rigid fit matches."""
-    pair = _outlined(job.with_shipped_weights())
+    job = job.with_shipped_weights()
+    pair = _outlined(job)
     assert pair is not None
     sizes_ml = zip(pair.fixed.organ_sizes, pair.moving.organ_sizes)
     liver, *others = (abs(math.log((fixed + 1) / (moving + 1))) for fixed, moving in sizes_ml)
@@ -94,11 +91,22 @@ def shows_one_patient(job: Job) -> bool:
         return True
     if pair.fixed.is_ct == pair.moving.is_ct:
         return _textures_match(job)
-    pair = replace(
-        pair, same_contrast=False
-    )  # most such pairs are of two people, so the outlines' quicker pose will do
-    pose = Mapping(find_pose(pair, _ALIGNMENT))
+    # Most such pairs are of two people, so the outlines' quicker pose will do.
+    pair, pose = job.once(_comparable), Mapping(job.once(_pose_of_organs))
     return outline_agreement(pair, pose) > 0.92 or agreement(pair, pose, 6) > 0.42
+
+
+def _comparable(job: Job) -> ScanPair:
+    """With the organs that both scans have, their masks, and their contrast settled."""
+    pair = _outlined(job)
+    assert pair is not None
+    fixed, moving = with_shared_organs(*pair.scans, 0 if job.options.weights else _MISSING_BELOW)
+    same_contrast = fixed.is_ct == moving.is_ct and (fixed.is_ct or job.once(find_rigid_pose).pair.same_contrast)
+    return job.masked(replace(pair, fixed=fixed, moving=moving, same_contrast=same_contrast))
+
+
+def _pose_of_organs(job: Job) -> Tensor:
+    return find_pose(job.once(_comparable), _ALIGNMENT)
 
 
 def _textures_match(job: Job) -> bool:

@@ -12,7 +12,7 @@ from cascadewarp.anatomy.preparation import prepare, with_mask, working_zoom
 from cascadewarp.anatomy.scan import Scan, ScanPair
 from cascadewarp.anatomy.study import Study
 from cascadewarp.anatomy.task import Task
-from cascadewarp.hardware.threads import for_both
+from cascadewarp.hardware.threads import for_each
 from cascadewarp.networks.weights import Weights, load_weights, shipped_weights
 from cascadewarp.options import SIDES, Options, Side
 from cascadewarp.progress import Progress
@@ -70,16 +70,18 @@ class Job:
 
     def scans(self, task: Task, outline: Callable[[Scan, Side], Scan] | None = None) -> ScanPair:
         """Both images prepared for `task` and passed through `outline`, which their studies keep; without masks."""
+        weights = outline and self.weights(task)  # or both threads would load them
 
         def scan(side: Side) -> Scan:
             study = self.studies[side]
             plain = prepare(study, task, self.zoom, self.device)
             if outline is None:
                 return plain
-            key = task, "outlined", self.weights(task), self.zoom, self.options.inverts(side)
+            key = task, "outlined", weights, self.zoom, self.options.inverts(side)
             return study.prepared(key, lambda: outline(plain, side))
 
-        return ScanPair(*for_both(scan, *SIDES), organ_spacing_mm=task.network_spacing_mm)
+        fixed, moving = for_each(scan, SIDES)
+        return ScanPair(fixed, moving, organ_spacing_mm=task.network_spacing_mm)
 
     def masked(self, pair: ScanPair) -> ScanPair:
         fixed, moving = (with_mask(s, self.masks.get(side), f"{side} mask") for side, s in zip(SIDES, pair.scans))

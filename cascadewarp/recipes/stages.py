@@ -10,6 +10,7 @@ from torch import Tensor
 
 from cascadewarp.anatomy.scan import NEAR_ORGANS_MM, Scan, ScanPair
 from cascadewarp.anatomy.task import Task
+from cascadewarp.hardware.threads import for_each
 from cascadewarp.optimization.agreement import agreement
 from cascadewarp.optimization.deformable import Level, refine
 from cascadewarp.optimization.evidence import holds_up
@@ -83,12 +84,15 @@ def distance_mm(pair: ScanPair, first: Mapping, second: Mapping) -> float:
     return float(np.linalg.norm(np.moveaxis(apart, 0, -1) * pair.moving.intensity.extent_mm[::-1] / 2, axis=-1).mean())
 
 
-def align(job: Job, pair: ScanPair, settings: Alignment) -> Starts:
-    """The user's start, or else a linear one that owes nothing to a network."""
+def align(job: Job, pair: ScanPair, settings: Alignment, pose: Callable[[Job], Tensor] | None = None) -> Starts:
+    """The user's start, or else a linear one that owes nothing to a network. `pose` stands in for `find_pose`."""
     job.progress(0.15, "Aligning")
     if job.start and job.keeps_start:
         return {job.start_name: pair.from_patient(*job.start)}
-    start = pair.from_patient(job.start[0]).affine if job.start else find_pose(pair, settings)
+    if job.start:
+        start = pair.from_patient(job.start[0]).affine
+    else:
+        start = job.once(pose) if pose else find_pose(pair, settings)
     return {job.aligned_name: polish(job, pair, start, settings)}
 
 
@@ -105,8 +109,8 @@ def find_pose(pair: ScanPair, settings: Alignment, poses: Sequence[Tensor] = ())
         if all(distance_mm(pair, Mapping(other), Mapping(start)) > _SAME_START_VOXELS * spacing_mm for start in starts):
             starts.append(other)
     objective = Objective(pair, spacing_mm, settings.terms)
-    fitted = {str(number): Mapping(fit_linear(objective, start, Rigid())) for number, start in enumerate(starts)}
-    return objective.choose(fitted)[1].affine
+    fitted = for_each(lambda start: Mapping(fit_linear(objective, start, Rigid())), starts)
+    return (max(fitted, key=objective.fit) if len(fitted) > 1 else fitted[0]).affine
 
 
 def polish(job: Job, pair: ScanPair, affine: Tensor, settings: Alignment) -> Mapping:
@@ -182,8 +186,12 @@ def choose_and_refine(job: Job, pair: ScanPair, starts: Starts, levels: Sequence
 
 def best_after(job: Job, pair: ScanPair, starts: Starts, level: Level) -> tuple[str, Mapping]:
     """The start that does best at one coarse level, judged more finely: at that level, all ribs are alike."""
-    fits = [refine(pair, dict([start]), [level], job.options.smoothness, lambda _: None) for start in starts.items()]
-    return max(fits, key=lambda fit: agreement(pair, fit[1], level.spacing_mm / 2))
+
+    def judged(start: tuple[str, Mapping]) -> tuple[float, tuple[str, Mapping]]:
+        fit = refine(pair, dict([start]), [level], job.options.smoothness, lambda _: None)
+        return agreement(pair, fit[1], level.spacing_mm / 2) if len(starts) > 1 else 0, fit
+
+    return max(for_each(judged, starts.items()), key=lambda scored: scored[0])[1]
 
 
 def least_motion(

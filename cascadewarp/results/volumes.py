@@ -6,7 +6,8 @@ from typing import Any, Literal
 import numpy as np
 import SimpleITK as sitk
 
-from cascadewarp.anatomy.lungs import LUNG_BELOW_HU, connected_parts, find_lungs
+from cascadewarp.anatomy.lungs import LUNG_BELOW_HU, find_lungs
+from cascadewarp.anatomy.masks import connected_parts, eroded, signed_distances
 from cascadewarp.errors import InputError
 from cascadewarp.files.conversion import to_image, to_raster
 from cascadewarp.files.intensity import AIR_HU, hounsfield_offset
@@ -106,17 +107,11 @@ def lung_segments(image: sitk.Image) -> list[Segment]:
         second, first = np.argsort(counts)[-2:]
         if counts[second] > counts[first] / 5:
             right, left = sorted((parts == first + 1, parts == second + 1), key=lambda part: part.nonzero()[2].mean())
-            is_left = _distances(left) < _distances(right)
+            is_left = signed_distances(left) < signed_distances(right)
             layer = to_image(lungs.with_values(to_tensor(mask * (1 + is_left))[None, None]))
             return [Segment(layer, 1, "Right lung"), Segment(layer, 2, "Left lung")]
-        surface = sitk.BinaryContour(sitk.GetImageFromArray(core.view(np.uint8)))
-        core = core & (sitk.GetArrayViewFromImage(surface) == 0)
+        core = eroded(core, range(3))
     return [Segment(to_image(lungs), 1, "Lungs")]
-
-
-def _distances(mask: np.ndarray) -> np.ndarray:
-    """From `mask`, in voxels."""
-    return sitk.GetArrayFromImage(sitk.SignedMaurerDistanceMap(sitk.GetImageFromArray(mask.view(np.uint8))))
 
 
 def _measure(

@@ -5,11 +5,11 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 import torch
-from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
 from cascadewarp.anatomy.counterparts import within_fields_of_view
+from cascadewarp.anatomy.masks import signed_distances
 from cascadewarp.anatomy.scan import ScanPair
 from cascadewarp.results.deformation import Deformation
 from cascadewarp.results.trust.rivals import NOISE, rival_fields, rival_shifts
@@ -69,8 +69,8 @@ def gather_evidence(pair: ScanPair, deformation: Deformation) -> Evidence:
     match, blank_mm = torch.ones_like(seen), torch.zeros_like(seen)
     if overall[0] > _LEAST_USUAL_MATCH:
         match = local[0][:, :1] / overall[0]
-        is_blank = to_array(blur(resize(shared_edges[0], cells), 0.7))[0, 0] < _LEAST_SHARED_EDGES
-        blank_mm = to_tensor(ndimage.distance_transform_edt(is_blank, coarse.voxel_mm))[None, None]
+        has_edges = to_array(blur(resize(shared_edges[0], cells), 0.7))[0, 0] >= _LEAST_SHARED_EDGES
+        blank_mm = to_tensor(signed_distances(has_edges).clip(0, max(cells)) * coarse.voxel_mm)[None, None]
 
     searched = images.resized(scan.shape_at(_SEARCHED_MM, most_voxels=_MOST_SEARCHED))
     shifts, shift_of_all = rival_shifts(searched, tissue * seen, pair.same_contrast)

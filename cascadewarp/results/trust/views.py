@@ -6,6 +6,7 @@ from cascadewarp.anatomy.preparation import prepare, working_zoom
 from cascadewarp.anatomy.scan import Scan, ScanPair
 from cascadewarp.anatomy.study import Study
 from cascadewarp.anatomy.task import GENERAL
+from cascadewarp.hardware.threads import side_by_side
 from cascadewarp.options import Side
 from cascadewarp.recipes import films, pictures
 from cascadewarp.results.report import Report
@@ -24,4 +25,4 @@ def plain_pair(fixed: Study, moving: Study, report: Report) -> ScanPair:
             return replace(plain, intensity=plain.intensity.with_values(1 - plain.intensity.values))
         return plain
 
-    return ScanPair(scan(fixed, "fixed"), scan(moving, "moving"), report.same_contrast)
+    return ScanPair(*side_by_side(lambda: scan(fixed, "fixed"), lambda: scan(moving, "moving")), report.same_contrast)
