@@ -14,7 +14,7 @@ from cascadewarp import pipeline
 from cascadewarp.anatomy import preparation
 from cascadewarp.anatomy.study import Study
 from cascadewarp.hardware import contention
-from cascadewarp.hardware.threads import for_each, side_by_side, suitable_threads
+from cascadewarp.hardware.threads import side_by_side, suitable_threads
 from cascadewarp.networks import layers
 from cascadewarp.optimization import deformable, linear
 from cascadewarp.recipes.catalog import TASKS
@@ -125,7 +125,6 @@ def test_jobs_run_at_once_with_the_callers_settings(dimension, threads_afterward
 
     with torch.inference_mode(), suitable_threads(dimension, CPU):
         assert side_by_side(job, job) == ((1, True), (1, True))
-        assert for_each(abs, range(0, -5, -1)) == [0, 1, 2, 3, 4]
         assert torch.get_num_threads() == threads_afterwards
     assert torch.get_num_threads() == 2
 

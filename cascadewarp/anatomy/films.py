@@ -7,7 +7,7 @@ import numpy as np
 from cascadewarp.anatomy.framing import cuts_off_lungs
 from cascadewarp.anatomy.organs import confidence, with_organs
 from cascadewarp.anatomy.scan import Scan, ScanPair
-from cascadewarp.hardware.threads import for_each
+from cascadewarp.hardware.threads import for_both
 from cascadewarp.networks.segmenter import Segmenter
 from cascadewarp.networks.spots import SpotFinder
 from cascadewarp.tensors.correlation import weighted_mean
@@ -41,7 +41,7 @@ def without_nodules(pair: ScanPair, finder: SpotFinder) -> ScanPair:
         values = film.intensity.values
         return replace(film, intensity=film.intensity.with_values(values - _OVERCORRECTION * finder(values)))
 
-    fixed, moving = for_each(cleaned, pair.scans)
+    fixed, moving = for_both(cleaned, pair.scans)
     return replace(pair, fixed=fixed, moving=moving)
 
 

@@ -11,7 +11,7 @@ _ENVIRONMENT = {
     "OPENBLAS_THREAD_TIMEOUT": "16",  # the same for NumPy, as a power of 2 in cycles
     "THP_MEM_ALLOC_ENABLE": "1",  # huge pages on Linux, which spare volumes most of their page faults
 }
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
 
 
 def tune_runtime() -> None:
@@ -22,3 +22,4 @@ def tune_runtime() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
         libc.mallopt(_M_TRIM_THRESHOLD, 256 * 2**20)
+        libc.mallopt(_M_ARENA_MAX, 1)  # and what one thread has freed serves the next

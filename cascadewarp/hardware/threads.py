@@ -31,14 +31,10 @@ def side_by_side[First, Second](first: Callable[[], First], second: Callable[[],
         return first(), pending.result()
 
 
-def for_each[Item, Value](job: Callable[[Item], Value], items: Iterable[Item]) -> list[Value]:
-    """The first half of `items` beside the second."""
-    listed = list(items)
-    if len(listed) < 2:
-        return list(map(job, listed))
-    half = (len(listed) + 1) // 2
-    first, second = side_by_side(lambda: list(map(job, listed[:half])), lambda: list(map(job, listed[half:])))
-    return first + second
+def for_both[Item, Value](job: Callable[[Item], Value], both: Iterable[Item]) -> tuple[Value, Value]:
+    """Only for long operations, such as on whole scans: short ones would wait for Python's lock."""
+    first, second = both
+    return side_by_side(lambda: job(first), lambda: job(second))
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from cascadewarp.anatomy.framing import cuts_off_lungs, oddly_proportioned, unst
 from cascadewarp.anatomy.organs import focused_on_organs
 from cascadewarp.anatomy.scan import ScanPair
 from cascadewarp.anatomy.task import Task
-from cascadewarp.hardware.threads import for_each, side_by_side
+from cascadewarp.hardware.threads import for_both, side_by_side
 from cascadewarp.optimization.agreement import agreement
 from cascadewarp.optimization.deformable import Level, refine
 from cascadewarp.optimization.objective import Objective, Starts
@@ -78,7 +78,7 @@ def _fit_by_framing(job: Job) -> Fit:
     )
 
     def as_parts() -> Fit:
-        fixed, moving = for_each(lambda film: unstretched(film, segmenter, spacing_mm), squares.scans)
+        fixed, moving = for_both(lambda film: unstretched(film, segmenter, spacing_mm), squares.scans)
         return _fit(job, replace(squares, fixed=fixed, moving=moving), _PARTS)
 
     if any(map(cuts_off_lungs, squares.scans)):

@@ -12,7 +12,7 @@ from cascadewarp.anatomy.preparation import prepare, with_mask, working_zoom
 from cascadewarp.anatomy.scan import Scan, ScanPair
 from cascadewarp.anatomy.study import Study
 from cascadewarp.anatomy.task import Task
-from cascadewarp.hardware.threads import for_each
+from cascadewarp.hardware.threads import for_both
 from cascadewarp.networks.weights import Weights, load_weights, shipped_weights
 from cascadewarp.options import SIDES, Options, Side
 from cascadewarp.progress import Progress
@@ -80,8 +80,7 @@ class Job:
             key = task, "outlined", weights, self.zoom, self.options.inverts(side)
             return study.prepared(key, lambda: outline(plain, side))
 
-        fixed, moving = for_each(scan, SIDES)
-        return ScanPair(fixed, moving, organ_spacing_mm=task.network_spacing_mm)
+        return ScanPair(*for_both(scan, SIDES), organ_spacing_mm=task.network_spacing_mm)
 
     def masked(self, pair: ScanPair) -> ScanPair:
         fixed, moving = (with_mask(s, self.masks.get(side), f"{side} mask") for side, s in zip(SIDES, pair.scans))

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from cascadewarp.anatomy.region import is_chest, is_head, modality, stated_region
-from cascadewarp.hardware.threads import for_each
+from cascadewarp.hardware.threads import for_both
 from cascadewarp.recipes import abdomen, brain
 from cascadewarp.recipes.job import Job, Situation
 
@@ -34,8 +34,8 @@ def _region(job: Job, modalities: tuple[str, str]) -> str | None:
     if job.zoom != 1:  # these rules know only people
         return None
     studies = job.studies.values()
-    with_lungs = for_each(lambda study: is_chest(study, job.device), studies)
-    if not any(with_lungs) and any(for_each(lambda s: stated_region(s) == "head" or is_head(s, job.device), studies)):
+    with_lungs = for_both(lambda study: is_chest(study, job.device), studies)
+    if not any(with_lungs) and any(for_both(lambda s: stated_region(s) == "head" or is_head(s, job.device), studies)):
         return "head"
     is_chest_ct = any(with_lungs) and modalities == ("CT", "CT")
     if not is_chest_ct and "PET" not in modalities and abdomen.is_shown(job):

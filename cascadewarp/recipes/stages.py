@@ -10,7 +10,6 @@ from torch import Tensor
 
 from cascadewarp.anatomy.scan import NEAR_ORGANS_MM, Scan, ScanPair
 from cascadewarp.anatomy.task import Task
-from cascadewarp.hardware.threads import for_each
 from cascadewarp.optimization.agreement import agreement
 from cascadewarp.optimization.deformable import Level, refine
 from cascadewarp.optimization.evidence import holds_up
@@ -109,8 +108,8 @@ def find_pose(pair: ScanPair, settings: Alignment, poses: Sequence[Tensor] = ())
         if all(distance_mm(pair, Mapping(other), Mapping(start)) > _SAME_START_VOXELS * spacing_mm for start in starts):
             starts.append(other)
     objective = Objective(pair, spacing_mm, settings.terms)
-    fitted = for_each(lambda start: Mapping(fit_linear(objective, start, Rigid())), starts)
-    return (max(fitted, key=objective.fit) if len(fitted) > 1 else fitted[0]).affine
+    fitted = {str(number): Mapping(fit_linear(objective, start, Rigid())) for number, start in enumerate(starts)}
+    return objective.choose(fitted)[1].affine
 
 
 def polish(job: Job, pair: ScanPair, affine: Tensor, settings: Alignment) -> Mapping:
@@ -186,12 +185,8 @@ def choose_and_refine(job: Job, pair: ScanPair, starts: Starts, levels: Sequence
 
 def best_after(job: Job, pair: ScanPair, starts: Starts, level: Level) -> tuple[str, Mapping]:
     """The start that does best at one coarse level, judged more finely: at that level, all ribs are alike."""
-
-    def judged(start: tuple[str, Mapping]) -> tuple[float, tuple[str, Mapping]]:
-        fit = refine(pair, dict([start]), [level], job.options.smoothness, lambda _: None)
-        return agreement(pair, fit[1], level.spacing_mm / 2) if len(starts) > 1 else 0, fit
-
-    return max(for_each(judged, starts.items()), key=lambda scored: scored[0])[1]
+    fits = [refine(pair, dict([start]), [level], job.options.smoothness, lambda _: None) for start in starts.items()]
+    return max(fits, key=lambda fit: agreement(pair, fit[1], level.spacing_mm / 2))
 
 
 def least_motion(
