@@ -9,7 +9,8 @@ from torch import Tensor
 
 from cascadewarp.anatomy.scan import ScanPair
 from cascadewarp.networks.likeness import Likeness
-from cascadewarp.tensors.fields import identity_points, sample
+from cascadewarp.tensors.arrays import constant
+from cascadewarp.tensors.fields import center_and_spread, identity_points, sample
 from cascadewarp.tensors.raster import Raster
 
 # In standard deviations above the mean likeness of strangers. Of held-out pairs, the first passed 92 % of one patient's
@@ -39,12 +40,6 @@ def framed_chest(film: Raster, lungs: Tensor, side: int) -> Tensor:
 
 def chest_points(lungs: Tensor, points: Tensor) -> Tensor:
     """`points` of the cube of a framed chest, in the cube of the film whose `lungs` these are."""
-    axes = []
-    for profile, along, reach, offset in zip((lungs.sum(2), lungs.sum(3)), points[0], _FRAME_REACH, _FRAME_CENTER):
-        shares = profile.flatten() + 1e-6
-        shares = shares / shares.sum()
-        places = identity_points(shares.shape, lungs.device).flatten()
-        center = places @ shares
-        deviation = ((places - center).square() @ shares).sqrt()
-        axes.append(center + deviation * (reach * along + offset))
-    return torch.stack(axes)[None]
+    center, deviation = center_and_spread(lungs)
+    reach, offset = (constant(each, lungs.device).view_as(center) for each in (_FRAME_REACH, _FRAME_CENTER))
+    return center + deviation * (reach * points + offset)

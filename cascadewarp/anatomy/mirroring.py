@@ -6,7 +6,7 @@ from torch.nn import functional
 from cascadewarp.anatomy.likeness import likeness
 from cascadewarp.anatomy.scan import Scan, ScanPair
 from cascadewarp.networks.likeness import Likeness
-from cascadewarp.tensors.fields import identity_points, sample
+from cascadewarp.tensors.fields import center_and_spread, identity_points, sample
 from cascadewarp.tensors.filters import resize, standardize_locally
 
 _SIDE = 16
@@ -29,9 +29,7 @@ def _asymmetry(film: Scan) -> Tensor:
     """A thumbnail of the chest minus its mirror image."""
     assert film.anatomy is not None
     lungs, device = film.anatomy.values, film.anatomy.values.device
-    pixels, shares = identity_points(film.anatomy.shape, device), lungs / lungs.sum().clamp(min=1)
-    center = (pixels * shares).sum((2, 3), keepdim=True)
-    deviation = ((pixels - center).square() * shares).sum((2, 3), keepdim=True).sqrt()
+    center, deviation = center_and_spread(lungs)
     points = center + _REACH_DEVIATIONS * deviation * identity_points((_SIDE, _SIDE), device)
     intensity, lungs = (sample(resize(values, [2 * _SIDE] * 2), points) for values in (film.intensity.values, lungs))
     thumbnail = standardize_locally(intensity, 3, noise=0.05) * (lungs + lungs.flip(3) > 0.2)

@@ -111,9 +111,13 @@ class ScanPair:
         fixed, moving = (organs.with_values(encode_organs(organs.values, gains)) for organs in (fixed, moving))
         return fixed, moving
 
-    def overlaid(self, mapping: Mapping, spacing_mm: float) -> tuple[Raster, Tensor, Tensor]:
-        """The fixed intensities at `spacing_mm`, the moving ones warped onto them, and how much each voxel counts."""
-        fixed = self.fixed.intensity.no_finer_than(spacing_mm)
+    def overlaid(self, mapping: Mapping, spacing_mm: float, *, cubic: bool = False) -> tuple[Raster, Tensor, Tensor]:
+        """The fixed intensities at `spacing_mm`, the moving ones warped onto them, and how much each voxel counts.
+
+        Thicker slices are divided only if the voxels are to be `cubic`.
+        """
+        scan = self.fixed.intensity
+        fixed = scan.at_spacing(spacing_mm) if cubic else scan.no_finer_than(spacing_mm)
         points = mapping.points(fixed.shape)
         overlap = inside(points).mul_(resize(self.fixed.weight_or_one, fixed.shape))
         if self.moving.weight is not None:

@@ -1,11 +1,10 @@
 """What `register` returns."""
 
-import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -17,32 +16,27 @@ from cascadewarp.anatomy.study import Study
 from cascadewarp.errors import InputError
 from cascadewarp.files.choice import stored_path
 from cascadewarp.files.conversion import to_image
-from cascadewarp.files.folders import replacing_results
 from cascadewarp.files.landmarks import read_landmarks
 from cascadewarp.files.segments import Labels, Segment, read_segments
-from cascadewarp.files.tables import table_text
 from cascadewarp.hardware.devices import choose_device
-from cascadewarp.hardware.memory import release_freed_memory
 from cascadewarp.results.deformation import Deformation
 from cascadewarp.results.display.page import report_html
-from cascadewarp.results.display.pictures import Panels, Slices, Subject, draw, overview
+from cascadewarp.results.display.pictures import Panels, Slices, Subject, draw
 from cascadewarp.results.film_subtraction import FilmSubtraction, subtract_films
 from cascadewarp.results.follow_up.outline import Outline
-from cascadewarp.results.full_size import subtract_in_memory, warp_file_tasks, warp_in_memory, write_smooth_map
+from cascadewarp.results.full_size import subtract_in_memory, warp_in_memory
 from cascadewarp.results.loading import deformation_of, describe_grid
 from cascadewarp.results.metrics import measure
 from cascadewarp.results.pairing import pair_segments
 from cascadewarp.results.report import Report
-from cascadewarp.results.resampling import CPU, Warp, image_like, run_tasks, upsampled
+from cascadewarp.results.resampling import CPU, Warp, image_like, upsampled
+from cascadewarp.results.saving import save_result
 from cascadewarp.results.subtraction import Subtraction
 from cascadewarp.results.trust.uncertainty import ErrorMap, error_map
 from cascadewarp.results.volumes import Images, lung_segments, size_rows
 from cascadewarp.tensors.raster import Raster
 
 Landmarks = str | os.PathLike[str] | np.ndarray
-
-_JACOBIAN_BITS, _UNCERTAINTY_BITS = 8, 4  # that their files keep: within 0.2 % and 3 %
-_LARGE_VOXELS = 30_000_000
 
 
 @dataclass(frozen=True)
@@ -195,42 +189,15 @@ class Result:
 
     def page(self, through_mm: Sequence[Slices] = ()) -> str:
         """The text of report.html. Unless slices are chosen, it shows those through the segment that changed most."""
-        return report_html(self.record, self.pictures(through_mm if len(through_mm) else self._most_changed_mm()))
+        return report_html(self.record, self.pictures(through_mm if len(through_mm) else self.most_changed_mm))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write every file or none. An earlier result in `folder` is replaced; any other file is left alone."""
-        with replacing_results(Path(folder), self.input_paths) as staging:
-            if self.fixed.GetNumberOfPixels() > _LARGE_VOXELS:
-                release_freed_memory()  # the threads below cannot use what the registration's thread has freed
-            smooth = [
-                partial(write_smooth_map, staging / name, raster, bits, self.fixed, self._device)
-                for name, raster, bits in (
-                    ("jacobian.nrrd", self.deformation.jacobian, _JACOBIAN_BITS),
-                    ("uncertainty.nrrd", self.error_map.raster, _UNCERTAINTY_BITS),
-                )
-            ]
-            run_tasks([partial(self._write_figures, staging), *smooth, *self._warp_tasks(staging)])
-            record = self.record | {"files": {path.name: path.stat().st_size for path in sorted(staging.iterdir())}}
-            (staging / "report.json").write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
+        save_result(self, Path(folder), self._subtraction, self._device)
 
-    def _write_figures(self, folder: Path) -> None:
-        sitk.WriteTransform(self.transform, str(folder / "transform.h5"))
-        planes = self.pictures(self._most_changed_mm())
-        overview(next(iter(planes.values()))).save(folder / "overview.png", compress_level=1)
-        (folder / "report.html").write_text(report_html(self.record, planes), "utf-8", errors="replace")
-        if rows := self.record.get("volume_change"):
-            (folder / "volumes.csv").write_bytes(table_text(rows).encode())
-
-    def _warp_tasks(self, folder: Path) -> list[Callable[[], None]]:
-        """What writes the warped image and the subtraction. Those of a volume are never whole in memory."""
-        if self.fixed.GetDimension() == 3:
-            warp = Warp(self.moving, self.deformation)
-            return warp_file_tasks(warp, self.fixed, self._subtraction, folder, self._device)
-        images = {"warped.nrrd": self.warped, "subtraction.nrrd": self.subtraction}
-        return [partial(sitk.WriteImage, each, str(folder / name)) for name, each in images.items() if each is not None]
-
-    def _most_changed_mm(self) -> list[np.ndarray]:
-        """The middle of that segment in the fixed image, if there is one."""
+    @property
+    def most_changed_mm(self) -> list[np.ndarray]:
+        """The middle, in the fixed image, of the segment that changed most, if there is one."""
         growth = {row["segment"]: abs(row.get("growth_percent") or 0) for row in self.report.volume_change or []}
         for structure in sorted(pair_segments(*self._segments), key=lambda each: -growth.get(each.title, -1)):
             if outline := Outline.of(structure.fixed):

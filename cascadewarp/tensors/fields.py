@@ -58,6 +58,18 @@ def inside(points: Tensor) -> Tensor:
     return points.detach().abs().amax(1, keepdim=True).le_(1)
 
 
+def center_and_spread(region: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and the standard deviation of each coordinate in a soft `region`, shaped to multiply a field.
+
+    Those of the whole cube, if it is empty.
+    """
+    axes, points = tuple(range(2, region.ndim)), identity_points(region.shape[2:], region.device)
+    shares = region + 1e-9
+    shares = shares / shares.sum(axes, keepdim=True)
+    center = (points * shares).sum(axes, keepdim=True)
+    return center, ((points - center).square() * shares).sum(axes, keepdim=True).sqrt()
+
+
 def squared_norm(vectors: Tensor) -> Tensor:
     """The sum of squares over the channels, without the large temporary of ``square().sum()``."""
     first, *others = vectors.split(1, 1)

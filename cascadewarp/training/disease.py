@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from cascadewarp.tensors.correlation import mean_and_deviation
-from cascadewarp.tensors.fields import identity_points, squared_norm, voxel_size, warp
+from cascadewarp.tensors.fields import center_and_spread, identity_points, squared_norm, voxel_size, warp
 from cascadewarp.tensors.filters import blur
 from cascadewarp.training.randomness import chance, pick, smooth_noise, uniform
 
@@ -48,9 +48,8 @@ def _aerated(film: Tensor, lungs: Tensor) -> Tensor:
 
 def _in_lung_frame(lungs: Tensor) -> Tensor:
     """Each pixel's x and y, from about -1 to 1 across both lungs."""
-    points, shares = identity_points(lungs.shape[2:], lungs.device), lungs / lungs.sum()
-    offsets = points - (points * shares).sum((2, 3), keepdim=True)
-    return offsets / (1.8 * (offsets.square() * shares).sum((2, 3), keepdim=True).sqrt() + 1e-3)
+    center, deviation = center_and_spread(lungs)
+    return (identity_points(lungs.shape[2:], lungs.device) - center) / (1.8 * deviation + 1e-3)
 
 
 def _loose_outline(lungs: Tensor, spacing_mm: float) -> Tensor:

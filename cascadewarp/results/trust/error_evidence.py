@@ -15,9 +15,8 @@ from cascadewarp.results.deformation import Deformation
 from cascadewarp.results.trust.rivals import NOISE, rival_fields, rival_shifts
 from cascadewarp.tensors.arrays import to_array, to_tensor
 from cascadewarp.tensors.correlation import weighted_mean
-from cascadewarp.tensors.fields import inside, sample, squared_norm
+from cascadewarp.tensors.fields import squared_norm
 from cascadewarp.tensors.filters import blur, gradient, resize, standardize_locally
-from cascadewarp.tensors.mapping import Mapping
 from cascadewarp.tensors.raster import Raster
 
 # Lengths are working millimeters.
@@ -48,7 +47,8 @@ def gather_evidence(pair: ScanPair, deformation: Deformation) -> Evidence:
     pair = within_fields_of_view(pair, mapping) if pair.dimension == 3 else pair
     scan = pair.fixed.intensity
     finest_mm = max(_FINEST_MM[pair.dimension], scan.spacing_for(_MOST_VOXELS))
-    images = _overlaid(pair, mapping, finest_mm)
+    fixed, *warped_and_seen = pair.overlaid(mapping, finest_mm, cubic=True)
+    images = fixed.with_values(torch.cat([fixed.values, *warped_and_seen], 1))
     coarse = images.resized(scan.shape_at(_CELL_MM, most_voxels=_MOST_CELLS))
     shades, _, seen = coarse.values.split(1, 1)
     cells, tissue = coarse.shape, (blur(shades, 0.7) > _TISSUE_ABOVE).float()
@@ -89,17 +89,6 @@ def gather_evidence(pair: ScanPair, deformation: Deformation) -> Evidence:
     overall += [np.log(finest_mm), *_voxel_sizes(pair, deformation)]
     features = Raster(torch.cat(local, 1), pair.fixed.cube_to_lps_mm)
     return Evidence(features, to_tensor(overall), tissue, seen, match, blank_mm)
-
-
-def _overlaid(pair: ScanPair, mapping: Mapping, spacing_mm: float) -> Raster:
-    """In cubic voxels: the fixed scan, the moving one warped onto it, and where both count."""
-    fixed = pair.fixed.intensity.at_spacing(spacing_mm)
-    points = mapping.points(fixed.shape)
-    warped = sample(pair.moving.intensity.no_finer_than(spacing_mm).values, points)
-    seen = inside(points) * resize(pair.fixed.weight_or_one, fixed.shape)
-    if pair.moving.weight is not None:
-        seen *= sample(pair.moving.weight, points)
-    return fixed.with_values(torch.cat([fixed.values, warped, seen], 1))
 
 
 def _products(images: Raster, same_contrast: bool) -> Raster:
