@@ -27,8 +27,16 @@ def smallest_cell_determinant(displacement: Tensor) -> Tensor:
 
     Central differences miss a fold that is one voxel wide; these one-sided ones do not.
     """
-    voxels = displacement / voxel_size(displacement.shape[2:], displacement.device)
-    return _smallest_determinant(voxels, voxels.ndim - 2)
+    shape = displacement.shape[2:]
+    edges = _edges(displacement / voxel_size(shape, displacement.device), len(shape))
+    smallest = displacement.new_tensor(torch.inf)
+    for corner in product((0, 1), repeat=len(shape)):
+        columns = []
+        for axis, edge in enumerate(edges):
+            starts = [0 if other == axis else offset for other, offset in enumerate(corner)]
+            columns.append(edge[:, :, *(slice(start, start + size - 1) for start, size in zip(starts, shape))])
+        smallest = torch.minimum(smallest, _determinant(columns[::-1]))
+    return smallest
 
 
 def unfold(displacement: Tensor) -> Tensor:
@@ -50,8 +58,8 @@ def unfold(displacement: Tensor) -> Tensor:
         # Only the cells that have changed are checked again.
         cells = torch.cat([tight, _changed_cells(earlier, displacement)]).unique()
         voxels = displacement.flatten(2)[:, :, cells + corners] / voxel_size(shape, device).view(1, -1, 1, 1)
-        ratios = _smallest_determinant(voxels.unflatten(2, [2] * len(shape)), len(shape))
-        tight = cells[ratios.flatten() < SMALLEST_VOLUME_RATIO]
+        ratios = _determinant(_edges(voxels.unflatten(2, [2] * len(shape)), len(shape))[::-1])  # at all corners at once
+        tight = cells[ratios.view(len(corners), -1).amin(0) < SMALLEST_VOLUME_RATIO]
     return displacement
 
 
@@ -80,20 +88,12 @@ def _first_voxels(cells: Tensor) -> Tensor:
     return functional.pad(cells, [0, 1] * (cells.ndim - 2)).flatten().nonzero()[:, 0]
 
 
-def _smallest_determinant(voxels: Tensor, dimension: int) -> Tensor:
-    """`voxels` is a displacement in voxels, which may have further axes after the spatial ones."""
-    cells = [size - 1 for size in voxels.shape[2 : 2 + dimension]]
+def _edges(voxels: Tensor, dimension: int) -> list[Tensor]:
+    """Along each axis, the step to the next voxel after a displacement in `voxels`, which may have further axes."""
     edges = [voxels.diff(dim=2 + axis) for axis in range(dimension)]
     for component, edge in enumerate(edges[::-1]):
         edge[:, component] += 1
-    smallest = voxels.new_tensor(torch.inf)
-    for corner in product((0, 1), repeat=dimension):
-        columns = []
-        for axis, edge in enumerate(edges):
-            starts = [0 if other == axis else offset for other, offset in enumerate(corner)]
-            columns.append(edge[:, :, *(slice(start, start + count) for start, count in zip(starts, cells))])
-        smallest = torch.minimum(smallest, _determinant(columns[::-1]))
-    return smallest
+    return edges
 
 
 def _determinant(columns: Sequence[Tensor]) -> Tensor:
