@@ -79,7 +79,7 @@ def without(scan: Scan, region: Tensor) -> Scan:
     """`region` and a margin do not count, and take the values round them, so that they show no edge."""
     unseen = (blur(region, 1) > 0.08).float()
     shape, values = scan.intensity.shape, scan.intensity.values
-    filled = resize(_filled(resize(values, unseen.shape[2:]), 1 - unseen), shape)
+    filled = resize(_filled(scan.intensity.resized(unseen.shape[2:]).values, 1 - unseen), shape)
     intensity = scan.intensity.with_values(values.lerp(filled, resize(unseen, shape)))
     return replace(scan, intensity=intensity).weighted(1 - unseen)
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import permutations
 
@@ -19,10 +19,11 @@ _MOST_VOXELS = 7_000_000  # matching two contrasts takes about 600 bytes for eac
 
 @dataclass(frozen=True)
 class Raster:
-    """Every method returns a new raster in which the anatomy stays at its physical position."""
+    """Every method returns a raster in which the anatomy stays at its physical position."""
 
     values: Tensor  # (1, channel, [z,] y, x)
     cube_to_lps_mm: np.ndarray  # homogeneous, float64
+    _resized: dict[tuple[int, ...], "Raster"] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -46,7 +47,13 @@ class Raster:
         return Raster(values, self.cube_to_lps_mm)
 
     def resized(self, shape: Sequence[int]) -> "Raster":
-        return self.with_values(resize(self.values, shape))
+        """Kept, as many stages ask for the same; so never write to its values."""
+        shape = tuple(shape)
+        if shape == self.shape:
+            return self
+        if shape not in self._resized:
+            self._resized[shape] = self.with_values(resize(self.values, shape))
+        return self._resized[shape]
 
     def blurred(self, sigma_mm: float) -> "Raster":
         """For nearly cubic voxels. The width is rounded, so that scans of similar size share their filters."""
