@@ -135,7 +135,10 @@ class Warp:
         device = CPU if self._exact is np.float64 else device  # not every GPU has doubles
         planes, between = self._places.planes(rows, device)
         shape = (planes.shape[3], between.new_size, *planes.shape[4:])
-        for band in _runs(shape, _BAND_VOXELS if planes.is_cpu else _SLAB_VOXELS):
+        # In a turned scan, narrower bands than this would each convert much the same part of the moving image.
+        low, high = planes[0, -2, :, shape[0] // 2].aminmax()
+        least_voxels = int(float(high - low) / 2 * self._source.shape[1]) * math.prod(shape[1:])
+        for band in _runs(shape, max(least_voxels, _BAND_VOXELS if planes.is_cpu else _SLAB_VOXELS)):
             places = planes[:, :, :, band].contiguous()
             source = to_tensor(self._source[self._narrow_to_reach(places)], self._exact)[None, None].to(device)
             points, background = between(places, 2), source.new_full((), self._background)
