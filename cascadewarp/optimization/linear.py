@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations_with_replacement
 from typing import Protocol
 
 import numpy as np
@@ -124,7 +123,7 @@ def _normal_equations(moments: np.ndarray, shape: Sequence[int]) -> np.ndarray:
     n, voxels_per_cube = len(shape), np.array(shape[::-1]) / 2
     force = moments[:n, :, n] * voxels_per_cube[:, None]
     structure = np.empty((n, n, n + 1, n + 1))
-    rows, columns = zip(*combinations_with_replacement(range(n), 2))
+    rows, columns = np.triu_indices(n)
     structure[rows, columns] = structure[columns, rows] = moments[n:]
     structure *= np.outer(voxels_per_cube, voxels_per_cube)[:, :, None, None]
     hessian = structure.transpose(0, 2, 1, 3).reshape(n * (n + 1), -1)

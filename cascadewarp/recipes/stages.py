@@ -186,6 +186,8 @@ def choose_and_refine(job: Job, pair: ScanPair, starts: Starts, levels: Sequence
 def best_after(job: Job, pair: ScanPair, starts: Starts, level: Level) -> tuple[str, Mapping]:
     """The start that does best at one coarse level, judged more finely: at that level, all ribs are alike."""
     fits = [refine(pair, dict([start]), [level], job.options.smoothness, lambda _: None) for start in starts.items()]
+    if len(fits) == 1:
+        return fits[0]
     return max(fits, key=lambda fit: agreement(pair, fit[1], level.spacing_mm / 2))
 
 

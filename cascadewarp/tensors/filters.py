@@ -5,6 +5,7 @@ from functools import lru_cache
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from cascadewarp.tensors.banded import AxisFilter, filter_axes
 
@@ -14,6 +15,12 @@ def blur(values: Tensor, sigma_voxels: float) -> Tensor:
     if sigma_voxels <= 0:
         return values
     return filter_axes(values, [_gaussian(size, sigma_voxels, values.device) for size in values.shape[2:]])
+
+
+def blur_amid_zeros(values: Tensor, sigma_voxels: float, margin_voxels: int) -> Tensor:
+    """As `blur`, with zeros round the image, so that a region ends at its faces."""
+    margins = [margin_voxels] * 2 * (values.ndim - 2)
+    return functional.pad(blur(functional.pad(values, margins), sigma_voxels), [-margin_voxels] * len(margins))
 
 
 def resize(values: Tensor, shape: Sequence[int], extrapolate: bool = False) -> Tensor:

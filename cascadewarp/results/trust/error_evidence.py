@@ -16,7 +16,7 @@ from cascadewarp.results.trust.rivals import NOISE, rival_fields, rival_shifts
 from cascadewarp.tensors.arrays import to_array, to_tensor
 from cascadewarp.tensors.correlation import weighted_mean
 from cascadewarp.tensors.fields import squared_norm
-from cascadewarp.tensors.filters import blur, gradient, resize, standardize_locally
+from cascadewarp.tensors.filters import blur, blur_amid_zeros, gradient, resize, standardize_locally
 from cascadewarp.tensors.raster import Raster
 
 # Lengths are working millimeters.
@@ -80,8 +80,7 @@ def gather_evidence(pair: ScanPair, deformation: Deformation) -> Evidence:
     slip = _slip(field_mm)
     # How far a place has been moved, where leaving it would match as well.
     needless = (squared_norm(field_mm.values) * (10 * still.clamp(-2, 0.1)).exp() + 0.1).log()
-    margins = [3, 3] * len(cells)
-    depth = functional.pad(blur(functional.pad(seen, margins), 1.5), [-3] * len(margins))
+    depth = blur_amid_zeros(seen, 1.5, margin_voxels=3)
     local += [resize(shifts, cells), still, smoother, needless, slip, _strain(field_mm)]
     local += [seen, blur(seen, 3), depth, blur(tissue, 2)]
     overall += [*shift_of_all, mean(slip[:, :1]), mean(slip[:, 4:5]), pair.same_contrast, deformation.field is None]

@@ -20,7 +20,7 @@ from cascadewarp.results.report import Figures, Report
 from cascadewarp.results.trust.error_evidence import gather_evidence
 from cascadewarp.results.trust.views import plain_pair
 from cascadewarp.tensors.arrays import to_array, to_tensor
-from cascadewarp.tensors.filters import blur
+from cascadewarp.tensors.filters import blur, blur_amid_zeros
 from cascadewarp.tensors.raster import Raster
 
 CALIBRATION_FILE = Path(__file__).parents[2] / "weights" / "error-map.npz"
@@ -69,8 +69,7 @@ class ErrorMap:
         """Points of the fixed image, worst first and well apart, in tissue that both images show."""
         shared = blur(self._shared, 1)
         heights = to_array(blur(self.raster.values * self._shared, 1) / shared.clamp(min=1e-6))[0, 0]
-        margins = [5, 5] * self.raster.dimension  # of zeros, or the faces of the image would count as deep in tissue
-        depth = to_array(functional.pad(blur(functional.pad(self._shared, margins), 2), [-5] * len(margins)))[0, 0]
+        depth = to_array(blur_amid_zeros(self._shared, 2, margin_voxels=5))[0, 0]
         cells = np.argwhere((depth > 0) & (depth >= 0.9 * depth.max()))  # not on the skin, or at the edge of a field
         candidates_mm = self._centers_mm(cells[np.argsort(-heights[*cells.T], kind="stable")])
         places: list[np.ndarray] = []

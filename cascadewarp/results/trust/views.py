@@ -6,8 +6,8 @@ from cascadewarp.anatomy.preparation import prepare, working_zoom
 from cascadewarp.anatomy.scan import Scan, ScanPair
 from cascadewarp.anatomy.study import Study
 from cascadewarp.anatomy.task import GENERAL
-from cascadewarp.hardware.threads import side_by_side
-from cascadewarp.options import Side
+from cascadewarp.hardware.threads import for_both
+from cascadewarp.options import SIDES, Side
 from cascadewarp.recipes import films, pictures
 from cascadewarp.results.report import Report
 
@@ -19,10 +19,10 @@ def plain_pair(fixed: Study, moving: Study, report: Report) -> ScanPair:
     zoom = working_zoom(fixed.image, moving.image)
     task = _VOLUMES if fixed.dimension == 3 else films.TASK if report.task == films.TASK.name else pictures.TASK
 
-    def scan(study: Study, side: Side) -> Scan:
-        plain = prepare(study, task, zoom)
+    def scan(side: Side) -> Scan:
+        plain = prepare(fixed if side == "fixed" else moving, task, zoom)
         if side in report.negatives:
             return replace(plain, intensity=plain.intensity.with_values(1 - plain.intensity.values))
         return plain
 
-    return ScanPair(*side_by_side(lambda: scan(fixed, "fixed"), lambda: scan(moving, "moving")), report.same_contrast)
+    return ScanPair(*for_both(scan, SIDES), report.same_contrast)
